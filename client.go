@@ -1,18 +1,294 @@
-// jsmcp client: a host's stdio, bridged to a daemon that may come and go.
+// Reaching a daemon, and jsmcp client: a host's stdio, bridged to a daemon that may come and go.
 
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
 	"net/http"
+	"net/url"
+	"os"
 	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/coder/websocket"
 )
+
+// connectPatience bounds a connection to a daemon, and then its handshake.
+const connectPatience = 5 * time.Second
+
+type daemonAddress struct {
+	hostPort string
+	preset   string // "" for the daemon's own
+	session  string // "" for none
+	isLast   bool   // the daemon may forget the session after this call
+}
+
+func (o *options) daemonAddress(session string) daemonAddress {
+	return daemonAddress{hostPort: net.JoinHostPort(strings.Trim(o.host, "[]"), strconv.Itoa(o.port)), preset: o.preset, session: session}
+}
+
+func (a daemonAddress) url(path string, query url.Values) string {
+	if a.preset != "" {
+		query.Set("profile", a.preset)
+	}
+	if a.session != "" {
+		query.Set("sessionId", a.session)
+	}
+	if a.isLast {
+		query.Set("endSession", "")
+	}
+	return (&url.URL{Scheme: "http", Host: a.hostPort, Path: path, RawQuery: query.Encode()}).String()
+}
+
+// newDaemonClient shows the key to no proxy and to no redirect's target.
+func newDaemonClient() *http.Client {
+	return &http.Client{
+		Transport:     &http.Transport{DialContext: (&net.Dialer{Timeout: connectPatience}).DialContext, DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// callerKey is read for each connection, as a daemon's first start creates it.
+// A request goes out even with no key, to tell a daemon that is down from one that is locked.
+func callerKey() (http.Header, error) {
+	key, err := checkAPIKey(os.Getenv(apiKeyVariable), apiKeyVariable)
+	if key == "" && err == nil {
+		var path string
+		if path, err = apiKeyPath(); err == nil {
+			key, err = readAPIKey(path)
+		}
+	}
+	header := http.Header{}
+	header.Set(apiKeyHeader, key)
+	return header, err
+}
+
+func (a daemonAddress) unreachable(err error) error {
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		err = failed.Err
+	} else if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	return fmt.Errorf("no answer from a daemon at %s (%v); start one with jsmcp server, or check --host and --port", a.hostPort, err)
+}
+
+// refusal words an answer that is no success.
+func (a daemonAddress) refusal(response *http.Response, keyErr error) error {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	reason := cmp.Or(asObject(body).text("error"), shorten(oneLine(string(body)), 300))
+	if response.StatusCode == http.StatusUnauthorized {
+		reason = fmt.Sprintf("%v; copy the daemon's api-key.txt into the config folder, or set %s",
+			cmp.Or(keyErr, errors.New("the API key is wrong")), apiKeyVariable)
+	}
+	return refuse(response.StatusCode, "the daemon at %s answered HTTP %d: %s", a.hostPort, response.StatusCode, reason)
+}
+
+// call runs one of the five tools through the HTTP API.
+func (a daemonAddress) call(ctx context.Context, tool string, args object) (object, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.url("/api/call", url.Values{"tool": {tool}}), bytes.NewReader(args.json()))
+	if err != nil {
+		return nil, a.unreachable(err)
+	}
+	var keyErr error
+	request.Header, keyErr = callerKey()
+	request.Header.Set("Content-Type", "application/json")
+	response, err := sendHTTP(newDaemonClient(), request)
+	if wasNotSent(err) {
+		return nil, a.unreachable(err)
+	} else if err != nil {
+		return nil, lostDaemon(err, tool)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, a.refusal(response, keyErr)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBridgedMessage))
+	if err != nil {
+		return nil, lostDaemon(err, tool)
+	}
+	if result := asObject(body); result.get("content") != nil {
+		return result, nil
+	}
+	return nil, fmt.Errorf("what answers at %s is no jsmcp daemon; check --host and --port", a.hostPort)
+}
+
+// lostDaemon ends a call that may have reached the daemon.
+func lostDaemon(cause error, tool string) error {
+	advice := "Try again."
+	if tool == toolExecute {
+		advice = "The script may have run, in part or in whole: inspect outside state before retrying."
+	}
+	return rpcErrorf(codeDisconnected, "the connection to the jsmcp daemon was lost before its answer (%v). %s", cause, advice)
+}
+
+// dial opens a WebSocket, and returns the peer that it carries.
+func (a daemonAddress) dial(ctx context.Context, handle func(*request)) (*peer, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectPatience)
+	defer cancel()
+	header, keyErr := callerKey()
+	conn, response, err := websocket.Dial(ctx, a.url("/mcp", url.Values{}),
+		&websocket.DialOptions{HTTPClient: newDaemonClient(), HTTPHeader: header, Subprotocols: []string{socketProtocol}})
+	if err != nil && response != nil {
+		return nil, a.refusal(response, keyErr)
+	} else if err != nil {
+		return nil, a.unreachable(err)
+	}
+	p, socket := newPeer(handle), newSocketStream(conn, maxBridgedMessage)
+	go socket.carry(p)
+	go socket.watch(p)
+	return p, nil
+}
+
+// comparePatience bounds the wait for a new daemon's servers to start.
+const comparePatience = 10 * time.Second
+
+// fingerprints stand for the entries of a list, by name.
+type fingerprints map[string][sha256.Size]byte
+
+// fingerprintsOf leaves out what differs between two runs of one daemon: a slow
+// start, the wording of an error, and learned result shapes.
+func fingerprintsOf(list json.RawMessage) fingerprints {
+	prints := fingerprints{}
+	for value := range elements(list) {
+		entry := asObject(value)
+		if strings.Contains(entry.child("error").text("message"), stillStarting) {
+			entry = entry.with("ok", jsonTrue)
+		}
+		prints[entry.text("name")] = sha256.Sum256(encode(entry.without("error").without("returns").json()))
+	}
+	return prints
+}
+
+type learnedList struct {
+	entries fingerprints
+	whole   bool // the host saw all of it, so a new entry is news
+}
+
+// learnedLists has each server's tools under its name, and the servers under "". The zero value is ready.
+type learnedLists struct {
+	nonEmpty atomic.Bool // known without mu, which a comparison holds for long
+	doubted  atomic.Bool // the lists are from another connection than the current one
+
+	mu    sync.Mutex
+	lists map[string]learnedList
+}
+
+func (l *learnedLists) reconnected() { l.doubted.Store(l.nonEmpty.Load()) }
+
+// askDaemon makes a call that the host does not see, and returns its structured content.
+func askDaemon(ctx context.Context, daemon *peer, tool string, args object) (object, error) {
+	result, err := daemon.call(ctx, methodCallTool, object{{"name", quote(tool)}, {"arguments", args.json()}})
+	return result.child("structuredContent"), err
+}
+
+// learn takes note of a result that is on its way to the host.
+func (l *learnedLists) learn(ctx context.Context, daemon *peer, tool string, params, result object) {
+	if tool != toolListServers && tool != toolListTools || result == nil || result.isTrue("isError") {
+		return
+	}
+	listing, args := result.child("structuredContent"), params.child("arguments")
+	if tool == toolListServers {
+		l.note("", fingerprintsOf(listing.get("servers")), true)
+		return
+	}
+	query, _ := parseListQuery(args)
+	if query.detail != detailSchemas {
+		// Signatures change as result shapes are learned, so the same tools are asked for as schemas.
+		listing, _ = askDaemon(ctx, daemon, tool, args.with("detail", quote(detailSchemas)))
+	}
+	if server := listing.text("server"); server != "" {
+		l.note(server, fingerprintsOf(listing.get("tools")), !query.isNarrow())
+	}
+	for value := range elements(listing.get("servers")) {
+		server := asObject(value)
+		l.note(server.text("name"), fingerprintsOf(server.get("tools")), !query.isNarrow())
+	}
+}
+
+func (l *learnedLists) note(server string, entries fingerprints, whole bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.nonEmpty.Store(true); l.lists == nil {
+		l.lists = map[string]learnedList{}
+	}
+	if known, ok := l.lists[server]; ok && !whole {
+		maps.Copy(known.entries, entries)
+	} else {
+		l.lists[server] = learnedList{entries, whole}
+	}
+}
+
+// compare lists everything again if it is in doubt, takes that as known, and words the difference, or returns "".
+func (l *learnedLists) compare(ctx context.Context, daemon *peer) string {
+	ctx, cancel := context.WithTimeout(ctx, comparePatience)
+	defer cancel()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.doubted.Load() {
+		return "" // Another script's comparison came first.
+	}
+	defer func() { l.doubted.Store(daemon.ctx.Err() != nil) }()
+	changes := map[string][]string{}
+	for server, known := range l.lists {
+		tool, args, key, prefix := toolListTools, object{{"server", quote(server)}}, "tools", server+"."
+		if server == "" {
+			tool, args, key, prefix = toolListServers, nil, "servers", "server "
+		}
+		listing, err := askDaemon(ctx, daemon, tool, args)
+		if err != nil {
+			continue // The script will meet whatever is wrong.
+		}
+		for kind, names := range known.update(fingerprintsOf(listing.get(key))) {
+			for _, name := range names {
+				changes[kind] = append(changes[kind], prefix+name)
+			}
+		}
+	}
+	var sentences []string
+	for _, kind := range slices.Sorted(maps.Keys(changes)) {
+		slices.Sort(changes[kind])
+		sentences = append(sentences, kind+": "+shorten(strings.Join(changes[kind], ", "), 2000)+".")
+	}
+	return strings.Join(sentences, " ")
+}
+
+// update brings the list up to date, and returns the names that changed, by kind of change.
+func (known learnedList) update(now fingerprints) map[string][]string {
+	changes := map[string][]string{}
+	for name := range known.entries {
+		if _, stays := now[name]; !stays {
+			changes["Removed"] = append(changes["Removed"], name)
+			delete(known.entries, name)
+		}
+	}
+	for name, current := range now {
+		switch before, seen := known.entries[name]; {
+		case seen && before != current:
+			changes["Updated"] = append(changes["Updated"], name)
+		case !seen && known.whole:
+			changes["Added"] = append(changes["Added"], name)
+		default:
+			continue
+		}
+		known.entries[name] = current
+	}
+	return changes
+}
 
 const (
 	codeDisconnected = -32001

@@ -1,15 +1,23 @@
-// The daemon at work: its fronts, its sessions, a reload and its end.
+// The daemon: its fronts, its refusals, its sessions, a reload and its end.
 
 package main
 
 import (
+	"bufio"
+	"context"
 	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestEveryFrontGivesTheSameResults(t *testing.T) {
@@ -226,4 +234,252 @@ func TestStatusAndExecThroughADaemon(t *testing.T) {
 	down := d.run("status", "--port", d.port)
 	wantContains(t, down.stderr, "127.0.0.1:"+d.port, "jsmcp server")
 	wantEqual(t, "the exit code", down.code, 1)
+}
+
+func TestNoRouteWorksWithoutTheKey(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, withPlain(nil)).serve()
+	const code = `return up.echo({})`
+	upgrade := []string{"Upgrade", "websocket", "Connection", "Upgrade", "Sec-WebSocket-Version", "13", "Sec-WebSocket-Key", "AAAAAAAAAAAAAAAAAAAAAA=="}
+	for _, c := range []struct {
+		method, path, body string
+		headers            []string
+	}{
+		{"POST", "/api/call?tool=execute_code&key=" + d.key, toJSON(J{"code": code}), nil},
+		{"POST", "/mcp", rpcOf("tools/call", scriptCallOf(code)), nil},
+		{"GET", "/mcp", "", upgrade},
+		{"DELETE", "/mcp", "", []string{"Mcp-Session-Id", d.httpSession("", J{})}},
+		{"OPTIONS", "/mcp", "", nil},
+		{"GET", "/", "", nil},
+	} {
+		for _, key := range []string{"", "wrong", d.key[:len(d.key)-1], d.key + "x"} {
+			answer := d.fetch(c.method, c.path, c.body, append(c.headers, "X-JSMCP-API-Key", key)...)
+			wantEqual(t, c.method+" "+c.path, answer.status, 401)
+		}
+		for _, origin := range []string{"https://example.com", "null", "http://127.0.0.1:1"} {
+			wantEqual(t, "from "+origin, d.fetch(c.method, c.path, c.body, append(c.headers, "Origin", origin)...).status, 403)
+		}
+	}
+	asBearer := d.fetch("POST", "/api/call?tool=execute_code", `{"code": "return (await up.seen()).calls"}`,
+		"X-JSMCP-API-Key", "", "Authorization", "bearer "+d.key, "Origin", d.url(""))
+	wantContains(t, asBearer.body, `"structuredContent":{"value":[]}`)
+}
+
+func TestBadRequestsGetAStatusAndACause(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, withPlain(J{"message_mb": 1})).serve()
+	for _, c := range []struct {
+		method, path, body string
+		status             int
+		cause              string
+	}{
+		{"POST", "/api/call?tool=list_servers", "", 200, `"servers"`},
+		{"POST", "/api/call?tool=execute_code&profile=default", `{"code": "throw 1"}`, 200, `"isError":true`},
+		{"POST", "/api/call?tool=nope", "", 400, "there is no tool"},
+		{"POST", "/api/call", "", 400, "there is no tool"},
+		{"POST", "/api/call?tool=execute_code", `{"code": `, 400, "unexpected end"},
+		{"POST", "/api/call?tool=execute_code", `[]`, 400, "JSON object"},
+		{"POST", "/api/call?tool=execute_code", `{"code": 1}`, 400, "must be a string"},
+		{"POST", "/api/call?tool=fetch_logs&sessionId=a%20b", "", 400, "sessionId"},
+		{"POST", "/api/call?tool=fetch_logs&sessionId=", "", 400, "sessionId"},
+		{"POST", "/mcp?sessionId=" + strings.Repeat("a", 129), "", 400, "sessionId"},
+		{"POST", "/api/call?tool=fetch_logs&profile=%zz", "", 400, "query"},
+		{"POST", "/api/call?tool=fetch_logs&profile=work", "", 409, `\"default\", not \"work\"`},
+		{"POST", "/api/calls", "", 404, "/api/call"},
+		{"GET", "/api/call?tool=list_servers", "", 405, "POST"},
+		{"GET", "/mcp", "", 405, "WebSocket"},
+		{"DELETE", "/mcp", "", 405, "POST"},
+		{"POST", "/mcp", "hello", 400, "-32700"},
+		{"POST", "/mcp", "[", 400, "-32700"},
+	} {
+		answer := d.fetch(c.method, c.path, c.body)
+		wantEqual(t, c.method+" "+c.path+" "+c.body, answer.status, c.status)
+		wantContains(t, answer.body, c.cause)
+	}
+
+	host := d.socket("")
+	wantRefusal(t, host.request("tools/call", scriptCallOf(strings.Repeat(" ", 2<<20))), -32600, "message_mb")
+	host.sendLine("garbage")
+	wantRefusal(t, host.await(host.unasked), -32700)
+	wantJSON(t, host.value(`return 1`), `{"value":1}`)
+}
+
+func TestSlowAndOversizedRequestsTieNothingUp(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, withPlain(J{"message_mb": 1})).serve()
+	const start = "POST /api/call?tool=list_servers HTTP/1.1\r\nHost: x\r\n"
+	keyed := start + "X-JSMCP-API-Key: " + d.key + "\r\n"
+	answers := map[net.Conn]string{}
+	for request, want := range map[string]string{
+		start:                                     "",
+		start + "Content-Length: 9\r\n\r\n{":      " 401 ",
+		keyed + "Content-Length: 9\r\n\r\n{":      " 408 ",
+		keyed + "Content-Length: 9999999\r\n\r\n": "message_mb",
+		keyed + fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s", 2<<20, strings.Repeat(" ", 1<<20+1)): " 413 ",
+		"not HTTP at all\r\n\r\n": " 400 ",
+	} {
+		conn, err := net.Dial("tcp", "127.0.0.1:"+d.port)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		conn.SetDeadline(time.Now().Add(patience))
+		io.WriteString(conn, request)
+		answers[conn] = want
+	}
+	// A script may outlast the patience for its request.
+	wantJSON(t, d.api("execute_code", J{"code": `return up.sleep({ms: 11000})`}).Structured, `{"value":"slept"}`)
+	for conn, want := range answers {
+		answer, err := io.ReadAll(conn)
+		if wantContains(t, string(answer), want); os.IsTimeout(err) {
+			t.Errorf("the connection that got %q stayed open", answer)
+		}
+	}
+}
+
+func TestDaemonsThatStartAtOnceAgreeOnOneKey(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, J{})
+	daemons := []*testDaemon{h.launch(), h.launch(), h.launch(), h.launch()}
+	for _, d := range daemons {
+		d.awaitReady()
+		wantJSON(t, d.api("list_servers", J{}).Structured, `{"servers":[]}`)
+	}
+	wantEqual(t, "the file's length", len(h.read(".config/jsmcp/api-key.txt")), 44)
+	if info, _ := os.Stat(filepath.Join(h.dir, ".config/jsmcp/api-key.txt")); runtime.GOOS != "windows" {
+		wantEqual(t, "the file's mode", info.Mode().Perm(), 0o600)
+	}
+
+	second := h.run("server", "--bind", "127.0.0.1", "--port", daemons[0].port)
+	wantContains(t, second.stderr, "127.0.0.1:"+daemons[0].port, "another --port")
+	wantEqual(t, "the exit code", second.code, 1)
+}
+
+func TestAStoredKeyIsKeptOrExplained(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, J{})
+	for content, cause := range map[string]string{"\n": "is empty", "k\x00e\x00y\x00": "UTF-16"} {
+		h.write(".config/jsmcp/api-key.txt", content)
+		wantContains(t, h.run("server", "--bind", "127.0.0.1", "--port", "0").stderr, "api-key.txt", cause)
+	}
+	h.write(".config/jsmcp/api-key.txt", "\uFEFFmy own key\r\n")
+	d := h.serve()
+	d.key = "my own key"
+	wantJSON(t, d.api("list_servers", J{}).Structured, `{"servers":[]}`)
+
+	elsewhere := newHome(t)
+	wantContains(t, elsewhere.run("status", "--port", d.port).stderr, "401", "api-key.txt", "JSMCP_API_KEY")
+	elsewhere.env = append(elsewhere.env, "JSMCP_API_KEY=my own key")
+	wantEqual(t, "exec", elsewhere.run("exec", "--port", d.port, "return 1").stdout, "1\n")
+}
+
+func TestIPv6Literals(t *testing.T) {
+	t.Parallel()
+	probe, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		t.Skip("no IPv6 loopback")
+	}
+	probe.Close()
+	d := homeWith(t, J{}).serve("--bind", "::1")
+	wantContains(t, d.stderr.String(), "server listening on ws://[::1]:"+d.port+"/mcp")
+	wantEqual(t, "exec", d.run("exec", "--host", "[::1]", "--port", d.port, "return 1").stdout, "1\n")
+	wantJSON(t, d.connect("client", "--host", "::1", "--port", d.port).value("return 1"), `{"value":1}`)
+}
+
+func TestLegacyHTTPSession(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, J{}).serve()
+	session := []string{"Mcp-Session-Id", d.httpSession("", J{})}
+	post := func(body string, headers ...string) httpAnswer {
+		return d.fetch("POST", "/mcp", body, append(headers, session...)...)
+	}
+	accepted := post(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
+	wantEqual(t, "a notification's status", accepted.status, 202)
+	wantEqual(t, "its body", accepted.body, "")
+	wantJSON(t, post(`[`+rpcOf("ping", J{})+`]`).body, `[{"jsonrpc":"2.0","id":1,"result":{}}]`)
+	wantEqual(t, "an unknown version's status", post(rpcOf("ping", J{}), "MCP-Protocol-Version", "1999-01-01").status, 400)
+
+	slow := scriptCallOf(`await new Promise(done => setTimeout(done, 1200)); jsmcp.state.n = 1; return 1`)
+	slow["_meta"] = J{"progressToken": "p"}
+	streamed := post(rpcOf("tools/call", slow))
+	wantEqual(t, "the type", streamed.header.Get("Content-Type"), "text/event-stream")
+	wantContains(t, streamed.body, `"progressToken":"p","progress":1`, `"structuredContent":{"value":1}`)
+	wantJSON(t, toolReplyOf(t, post(rpcOf("tools/call", slow), "Accept", "application/json").message()).Structured, `{"value":1}`)
+
+	wantEqual(t, "a modern batch's status", post(`[`+rpcOf("tools/list", modern(nil, J{}))+`]`).status, 400)
+
+	cutShort := whenDone(func() {
+		answer := post(rpcOf("tools/call", scriptCallOf(`console.log("began"); for (;;) {}`)), "Accept", "application/json")
+		wantEqual(t, "the status of a call whose session ends", answer.status, 404)
+	})
+	eventually(t, "the script has begun", func() bool {
+		return strings.Contains(post(`{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"fetch_logs"}}`).body, "began")
+	})
+	wantEqual(t, "DELETE's status", d.fetch("DELETE", "/mcp", "", session...).status, 200)
+	<-cutShort
+	wantEqual(t, "an ended session's status", post(rpcOf("ping", J{})).status, 404)
+}
+
+func TestModernHTTPChecksHeaders(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, J{}).serve()
+	call := rpcOf("tools/call", modern(J{"name": "list_servers"}, J{}))
+	future := strings.Replace(call, "2026-07-28", "2099-01-01", 1)
+	for _, c := range []struct {
+		body         string
+		headers      []string
+		status, code int
+	}{
+		{call, modernHeaders("tools/call", "=?base64?bGlzdF9zZXJ2ZXJz?="), 200, 0},
+		{call, append(modernHeaders("tools/call", "list_servers"), "Mcp-Session-Id", "ignored"), 200, 0},
+		{call, nil, 400, -32020},
+		{call, modernHeaders("tools/list", "list_servers"), 400, -32020},
+		{call, modernHeaders("tools/call", "List_servers"), 400, -32020},
+		{future, modernHeaders("tools/call", "list_servers"), 400, -32020},
+		{future, []string{"MCP-Protocol-Version", "2099-01-01"}, 400, -32022},
+		{rpcOf("tools/list", J{}), modernHeaders("tools/list", ""), 400, -32602},
+		{rpcOf("ping", modern(nil, J{})), modernHeaders("ping", ""), 404, -32601},
+	} {
+		answer := d.fetch("POST", "/mcp", c.body, c.headers...)
+		wantEqual(t, "the status for "+toJSON(c.headers), answer.status, c.status)
+		wantEqual(t, "the id", string(answer.message().ID), "1")
+		if wantEqual(t, "the session", answer.header.Get("Mcp-Session-Id"), ""); c.code != 0 {
+			wantRefusal(t, answer.message(), c.code)
+		}
+	}
+}
+
+func TestOnlyAModernDisconnectCancels(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, withPlain(nil)).serve()
+	watcher := d.socket("")
+	hangUpDuring := func(calls, path, body string, headers ...string) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		go d.open(ctx, "POST", path, body, headers...)
+		watcher.until(`return (await up.seen()).calls.length >= ` + calls)
+	}
+	const endless = `await up.sleep({ms: 600000})`
+	hangUpDuring("1", "/mcp", rpcOf("tools/call", modern(scriptCallOf(endless), J{})), modernHeaders("tools/call", "execute_code")...)
+	hangUpDuring("2", "/api/call?tool=execute_code", toJSON(J{"code": endless}))
+	watcher.until(`return (await up.seen()).cancelled === 2`)
+
+	session := []string{"Mcp-Session-Id", d.httpSession("", J{})}
+	hangUpDuring("3", "/mcp", rpcOf("tools/call", scriptCallOf(`await up.sleep({ms: 500}); `+endless)), session...)
+	watcher.until(`return (await up.seen()).calls.length === 4`)
+	d.fetch("POST", "/mcp", `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`, session...)
+	watcher.until(`return (await up.seen()).cancelled === 3`)
+}
+
+func TestSubscriptionOverHTTP(t *testing.T) {
+	t.Parallel()
+	d := homeWith(t, J{}).serve()
+	listen := rpcOf("subscriptions/listen", modern(J{"notifications": J{"toolsListChanged": true}}, J{}))
+	response, err := d.open(t.Context(), "POST", "/mcp", listen, modernHeaders("subscriptions/listen", "")...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	first, _ := bufio.NewReader(response.Body).ReadString('}')
+	wantContains(t, first, "notifications/subscriptions/acknowledged", `"io.modelcontextprotocol/subscriptionId":1`)
 }

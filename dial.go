@@ -28,9 +28,6 @@ type dialError struct {
 
 func (e dialError) Unwrap() error { return e.error }
 
-// An opening agrees on a protocol version with a server.
-type opening func(*connection, context.Context) (greeting, error)
-
 // dial returns a connection with its first list. started hears of each local
 // process, so that its stderr can be shown while it is slow.
 func (d *dialer) dial(ctx context.Context, started func(*connection)) (*connection, error) {

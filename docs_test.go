@@ -1,13 +1,21 @@
-// The manual and the unit file, run as a user would.
+// The manual, the unit file and the order of the files, held against the project.
 
 package main
 
 import (
 	"encoding/json"
+	"go/ast"
+	"go/build"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -100,4 +108,100 @@ func TestTheUnitFile(t *testing.T) {
 	start.Env = []string{"HOME=" + h.dir, "PATH=" + filepath.Join(h.dir, "bin") + ":" + os.Getenv("PATH")}
 	output, _ := start.CombinedOutput()
 	wantEqual(t, "the output", string(output), "jsmcp server as "+toJSON(start.Process.Pid)+"\n")
+}
+
+// confined holds the prefixes of the files that may import a package.
+var confined = map[string]string{
+	"github.com/dop251/goja":     "worker preset",
+	"github.com/coder/websocket": "daemon client",
+	"go.yaml.in/yaml":            "config_syntax",
+	"os/exec":                    "sys proc cmd_auth",
+	"net/http":                   "config httpclient oauth remote transport connection dial daemon client cmd_auth",
+	"syscall":                    "sys worker_rlimit worker_confine daemon main",
+	"unsafe":                     "sys worker_confine",
+}
+
+func isOneOf(file, prefixes string) bool {
+	return slices.ContainsFunc(strings.Fields(prefixes), func(prefix string) bool {
+		return file == prefix+".go" || strings.HasPrefix(file, prefix+"_")
+	})
+}
+
+// A source is the product's code for one system, with its own names resolved.
+type source struct {
+	positions *token.FileSet
+	files     []*ast.File
+	info      *types.Info
+	own       *types.Package
+}
+
+func readSource(t *testing.T, system string) source {
+	target := build.Default
+	target.GOOS = system
+	found, err := target.ImportDir(".", 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := source{positions: token.NewFileSet(), info: &types.Info{Uses: map[*ast.Ident]types.Object{}}}
+	for _, name := range found.GoFiles {
+		file, err := parser.ParseFile(s.positions, name, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.files = append(s.files, file)
+	}
+	// Imports are left unresolved, which is quick, and still resolves the package's own names.
+	s.own, _ = (&types.Config{Error: func(error) {}}).Check("main", s.positions, s.files, s.info)
+	if len(s.info.Uses) < 1000 {
+		t.Fatal("next to nothing was resolved")
+	}
+	return s
+}
+
+func (s source) fileOf(place token.Pos) string { return s.positions.Position(place).Filename }
+
+// uses returns, for each file, the other files whose names it uses, with one such name.
+func (s source) uses() map[string]map[string]string {
+	uses := map[string]map[string]string{}
+	for _, file := range s.files {
+		uses[s.fileOf(file.Pos())] = map[string]string{}
+	}
+	for use, declared := range s.info.Uses {
+		if from, to := s.fileOf(use.Pos()), s.fileOf(declared.Pos()); declared.Pkg() == s.own && from != to {
+			uses[from][to] = use.Name
+		}
+	}
+	return uses
+}
+
+func TestTheOrderOfFiles(t *testing.T) {
+	t.Parallel()
+	for _, system := range []string{"linux", "darwin", "windows"} {
+		s := readSource(t, system)
+		// Files that use none of the rest are taken away, until only cycles are left.
+		left := s.uses()
+		for before := 0; len(left) != before; {
+			before = len(left)
+			maps.DeleteFunc(left, func(file string, used map[string]string) bool {
+				maps.DeleteFunc(used, func(other, _ string) bool {
+					return left[other] == nil || isOneOf(file, "worker") && isOneOf(other, "worker")
+				})
+				return len(used) == 0
+			})
+		}
+		if len(left) > 0 {
+			t.Errorf("%s: these files are in or behind a cycle: %v", system, left)
+		}
+		for _, file := range s.files {
+			name := s.fileOf(file.Pos())
+			for _, imported := range file.Imports {
+				path, _ := strconv.Unquote(imported.Path.Value)
+				for root, allowed := range confined {
+					if strings.HasPrefix(path+"/", root+"/") && !isOneOf(name, allowed) {
+						t.Errorf("%s may not import %s", name, path)
+					}
+				}
+			}
+		}
+	}
 }

@@ -1,4 +1,4 @@
-// Running one script: its turn, its worker, its deadline, and what it left behind.
+// Running one script: its turn, its worker process, and what it left behind.
 
 package main
 
@@ -7,6 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -18,33 +22,12 @@ const (
 	throwPatience = 500 * time.Millisecond
 )
 
-// A submission is one call of execute_code, with all that it may reach.
-type submission struct {
-	code    string
-	data    json.RawMessage
-	timeout time.Duration
-
-	view   func() *presetView // asked at each use, so that a reload applies at once
-	caller *caller
-	log    func(level, text string)
-	stored func(name string) (json.RawMessage, error)
-	called func(server, tool string, outcome callOutcome, took time.Duration)
-}
-
 // A scriptResult is what a script returned.
 type scriptResult struct {
 	value     json.RawMessage
 	media     json.RawMessage // as the worker reported it
 	state     json.RawMessage // nil if untouched
 	unawaited string          // a sentence about calls left running, or ""
-}
-
-// A failureReport holds all that it takes to repair a script.
-type failureReport struct {
-	scriptFailure
-	Logs         []string      `json:"logs,omitempty"`
-	Calls        []callSummary `json:"calls,omitempty"`
-	OmittedCalls int           `json:"omittedCalls,omitempty"`
 }
 
 // A runner runs scripts under one set of limits.
@@ -58,12 +41,6 @@ type runner struct {
 
 func newRunner(ctx context.Context, l limits) *runner {
 	return &runner{workerPool: workerPool{limits: l}, ctx: ctx, turns: make(chan struct{}, l.concurrentScripts)}
-}
-
-type timeoutError time.Duration
-
-func (e timeoutError) Error() string {
-	return fmt.Sprintf("the script timed out after %d ms (timeoutMs)", time.Duration(e).Milliseconds())
 }
 
 // run returns a result or a report. Ending ctx cancels the script.
@@ -149,28 +126,6 @@ func (w *workerProcess) run(r *relay) (object, error) {
 	}
 }
 
-func (r *relay) runParams() object {
-	var servers object
-	for _, server := range r.view().servers {
-		var number int64
-		if s := server.upstream.state.Load(); s.satisfies(needScript) {
-			_, number = server.catalog(s.list)
-		}
-		servers = append(servers, field{server.config.name, integer(number)})
-	}
-	params := object{
-		{"code", quote(r.code)},
-		{"servers", servers.json()},
-		{"memory", integer(r.limits.memory)},
-		{"message", integer(r.limits.message)},
-		{"state", integer(r.limits.state)},
-	}
-	if r.data != nil {
-		params = append(params, field{"data", r.data})
-	}
-	return params
-}
-
 // leave lets a finished script's calls go on until its deadline, and reports
 // whether there was room for them.
 func (rn *runner) leave(r *relay) bool {
@@ -189,4 +144,167 @@ func (rn *runner) leave(r *relay) bool {
 		rn.leftOver.Add(-weight)
 	}()
 	return fits
+}
+
+// A burst's extra workers go soon. The last stays for an agent's next script.
+const (
+	extraWorkerIdle = 3 * time.Second
+	lastWorkerIdle  = time.Minute
+)
+
+type workerProcess struct {
+	*child
+	peer      *peer
+	relay     atomic.Pointer[relay] // of the running script; nil between scripts
+	idleSince time.Time
+}
+
+// A crashReport keeps the start of a worker's stderr, where Go says what went wrong.
+type crashReport struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (c *crashReport) Write(text []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.text = append(c.text, text[:min(len(text), 4096-len(c.text))]...)
+	return len(text), nil
+}
+
+func (c *crashReport) mentions(phrases ...string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(string(c.text), phrase) })
+}
+
+// startWorker gives the worker no config and no secret: of the environment,
+// only the time zone and what Windows needs to start a process.
+func startWorker(l limits) (*workerProcess, error) {
+	path, err := ownExecutable()
+	if err != nil {
+		return nil, err
+	}
+	p := program{path: path, argv: []string{"jsmcp", workerCommand}}
+	for _, name := range []string{"TZ", "SYSTEMROOT"} {
+		if value, ok := os.LookupEnv(name); ok {
+			p.env = append(p.env, name+"="+value)
+		}
+	}
+	report := &crashReport{}
+	w := &workerProcess{}
+	if w.child, err = startChild(p, report); err != nil {
+		return nil, fmt.Errorf("could not start a worker for the script: %w", err)
+	}
+	w.peer = newPeer(w.handle)
+	// One answer holds both the returned value and jsmcp.state.
+	lines := newLineStream(quickPipe(w.stdout), quickPipe(w.stdin), l.message+l.state+megabyte)
+	go w.peer.writeTo(lines)
+	go func() {
+		w.peer.readFrom(lines)
+		w.peer.close(causeOfDeath(w.obituary(), report, l))
+	}()
+	return w, nil
+}
+
+func (w *workerProcess) handle(r *request) {
+	if running := w.relay.Load(); running != nil {
+		running.handle(r)
+	} else {
+		dismiss(r)
+	}
+}
+
+// starvedRuntime are the ways in which Go's runtime dies when the kernel refuses it memory.
+var starvedRuntime = []string{"out of memory", "cannot allocate memory", "pthread_create failed", "SIGSEGV: segmentation violation\nPC="}
+
+func causeOfDeath(status *os.ProcessState, report *crashReport, l limits) error {
+	switch {
+	case status == nil:
+		return errors.New("the script's worker stopped answering")
+	case status.ExitCode() == exitOutOfMemory, report.mentions(starvedRuntime...):
+		return fmt.Errorf("the script needed more than %d MB (jsmcp.limits.memory_mb); work on less data at a time", l.memory/megabyte)
+	case report.mentions("stack overflow", "stack exceeds"):
+		return errors.New("RangeError: Maximum call stack size exceeded; a value is nested too deeply or holds itself")
+	}
+	return fmt.Errorf("the script's worker ended (%v)", status)
+}
+
+func (w *workerProcess) kill() {
+	w.peer.close(errClosed)
+	w.stop(0)
+}
+
+type workerPool struct {
+	limits limits
+
+	mu      sync.Mutex
+	idle    []*workerProcess // longest idle first
+	sweeper *time.Timer      // set while a sweep is due
+	closed  bool
+}
+
+// take returns the worker that ran last, so that the others can age, or a new one.
+func (p *workerPool) take() (*workerProcess, error) {
+	for {
+		p.mu.Lock()
+		if len(p.idle) == 0 {
+			p.mu.Unlock()
+			return startWorker(p.limits)
+		}
+		last := len(p.idle) - 1
+		w := p.idle[last]
+		p.idle = slices.Delete(p.idle, last, last+1)
+		p.mu.Unlock()
+		if w.peer.ctx.Err() == nil && !isClosed(w.exited) {
+			return w, nil
+		}
+		w.kill()
+	}
+}
+
+func (p *workerPool) keep(w *workerProcess) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		w.kill()
+		return
+	}
+	w.idleSince = time.Now()
+	p.idle = append(p.idle, w)
+	if p.sweeper == nil {
+		p.sweeper = time.AfterFunc(extraWorkerIdle, p.sweep)
+	}
+}
+
+// sweep ends the workers that sat idle for long enough, or all once the pool is closed.
+func (p *workerPool) sweep() {
+	p.mu.Lock()
+	var old []*workerProcess
+	for len(p.idle) > 0 {
+		allowed := extraWorkerIdle
+		if len(p.idle) == 1 {
+			allowed = lastWorkerIdle
+		}
+		if !p.closed && time.Since(p.idle[0].idleSince) < allowed {
+			break
+		}
+		old, p.idle = append(old, p.idle[0]), slices.Delete(p.idle, 0, 1)
+	}
+	p.sweeper = nil
+	if len(p.idle) > 0 {
+		p.sweeper = time.AfterFunc(extraWorkerIdle, p.sweep)
+	}
+	p.mu.Unlock()
+	for _, w := range old {
+		w.kill()
+	}
+}
+
+// close ends the idle workers now, and the busy ones when their scripts do.
+func (p *workerPool) close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.sweep()
 }

@@ -1,16 +1,54 @@
-// What a running script asks of the parent. Nothing a worker says is trusted:
-// each call is checked against the preset just before it goes out.
+// What a running script asks of the parent, and the account of what it did.
+// Nothing that a worker says is trusted.
 
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
+
+// A submission is one call of execute_code, with all that it may reach.
+type submission struct {
+	code    string
+	data    json.RawMessage
+	timeout time.Duration
+
+	view   func() *presetView // asked at each use, so that a reload applies at once
+	caller *caller
+	log    func(level, text string)
+	stored func(name string) (json.RawMessage, error)
+	called func(server, tool string, outcome callOutcome, took time.Duration)
+}
+
+// A failureReport holds all that it takes to repair a script.
+type failureReport struct {
+	scriptFailure
+	Logs         []string      `json:"logs,omitempty"`
+	Calls        []callSummary `json:"calls,omitempty"`
+	OmittedCalls int           `json:"omittedCalls,omitempty"`
+}
+
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string {
+	return fmt.Sprintf("the script timed out after %d ms (timeoutMs)", time.Duration(e).Milliseconds())
+}
+
+// dismiss ends a worker's request without an answer, as its script is over.
+func dismiss(r *request) {
+	if r.isRequest() {
+		r.cancel(nil)
+		r.reply(nil, nil)
+	}
+}
 
 const maxCallsPerServer = 64
 
@@ -285,4 +323,163 @@ func previewOf(req *request) string {
 	const longest = 200
 	args := req.params.get("arguments")
 	return shorten(string(args[:min(len(args), longest+1)]), longest)
+}
+
+type callOutcome string
+
+const (
+	outcomeOK      callOutcome = "ok"
+	outcomeError   callOutcome = "error"   // it failed, or provably did not run
+	outcomeUnknown callOutcome = "unknown" // it may have run
+)
+
+func outcomeOf(result object, err error) callOutcome {
+	switch {
+	case err == nil && !result.isTrue("isError"):
+		return outcomeOK
+	case err == nil || wasRefused(err) || wasNotSent(err):
+		return outcomeError
+	}
+	return outcomeUnknown
+}
+
+func reasonOf(result object, err error) string {
+	if err != nil {
+		return err.Error()
+	}
+	return strings.Join(textsOf(result), "\n")
+}
+
+type callSummary struct {
+	Server  string      `json:"server"`
+	Tool    string      `json:"tool"`
+	Outcome callOutcome `json:"outcome"`
+	Count   int         `json:"count"`
+	Args    string      `json:"args,omitempty"` // of the first
+}
+
+func (c callSummary) kind() callSummary {
+	c.Count, c.Args = 0, ""
+	return c
+}
+
+// keepLog passes a console line on, and remembers the last few for a report.
+func (r *relay) keepLog(level, text string) {
+	const lines, longest = 20, 500
+	r.log(level, text)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.lastLogs) == lines {
+		r.lastLogs = slices.Delete(r.lastLogs, 0, 1)
+	}
+	r.lastLogs = append(r.lastLogs, shorten(text, longest))
+}
+
+// abandon stops the calls that still wait, and adds to the report what is known now.
+func (r *relay) abandon(report *failureReport) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.abandoned = true
+	var runs []callSummary
+	for _, call := range r.calls {
+		summary := callSummary{call.server, call.tool, call.outcome, 1, call.args}
+		if last := len(runs) - 1; last >= 0 && runs[last].kind() == summary.kind() {
+			runs[last].Count++
+			continue
+		}
+		if call.request != nil {
+			summary.Args = previewOf(call.request)
+		}
+		runs = append(runs, summary)
+	}
+	report.Logs = slices.Clone(r.lastLogs)
+	report.Calls, report.OmittedCalls = boundCalls(runs)
+}
+
+// boundCalls keeps both ends of a long list in order, and totals its middle.
+func boundCalls(runs []callSummary) (kept []callSummary, omitted int) {
+	const end, middle = 10, 20
+	if len(runs) <= end+middle+end {
+		return runs, 0
+	}
+	kept = slices.Clone(runs[:end])
+	for _, run := range runs[end : len(runs)-end] {
+		switch i := slices.IndexFunc(kept[end:], func(total callSummary) bool { return total.kind() == run.kind() }); {
+		case i >= 0:
+			kept[end+i].Count += run.Count
+		case len(kept) < end+middle:
+			kept = append(kept, run)
+		default:
+			omitted += run.Count
+		}
+	}
+	return append(kept, runs[len(runs)-end:]...), omitted
+}
+
+// unawaited describes the calls that are still open, or is "".
+func (r *relay) unawaited() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	count := 0
+	var names []string
+	for _, call := range r.calls {
+		if call.request == nil {
+			continue
+		}
+		count++
+		if name := call.server + "." + call.tool; len(names) < 5 && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if count == 0 {
+		return ""
+	}
+	return fmt.Sprintf("The script returned with %s not awaited (%s), left to finish unseen. Put await before each call.",
+		plural(count, "tool call"), strings.Join(names, ", "))
+}
+
+func (r *relay) runParams() object {
+	var servers object
+	for _, server := range r.view().servers {
+		var number int64
+		if s := server.upstream.state.Load(); s.satisfies(needScript) {
+			_, number = server.catalog(s.list)
+		}
+		servers = append(servers, field{server.config.name, integer(number)})
+	}
+	params := object{
+		{"code", quote(r.code)},
+		{"servers", servers.json()},
+		{"memory", integer(r.limits.memory)},
+		{"message", integer(r.limits.message)},
+		{"state", integer(r.limits.state)},
+	}
+	if r.data != nil {
+		params = append(params, field{"data", r.data})
+	}
+	return params
+}
+
+// within encodes a report. To meet a budget it gives up the logs, then most of
+// the message, and last the oldest calls.
+func (f *failureReport) within(budget int) json.RawMessage {
+	const shortestMessage = 200
+	if budget > 0 {
+		f.Message = shorten(f.Message, 8<<10)
+	}
+	for {
+		text := encode(f)
+		switch {
+		case budget == 0 || len(text) <= budget:
+			return text
+		case len(f.Logs) > 0:
+			f.Logs = f.Logs[1:]
+		case len(f.Message) > shortestMessage:
+			f.Message = shorten(f.Message, len(f.Message)/2)
+		case len(f.Calls) > 0:
+			f.OmittedCalls, f.Calls = f.OmittedCalls+f.Calls[0].Count, f.Calls[1:]
+		default:
+			return text
+		}
+	}
 }

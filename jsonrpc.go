@@ -1,13 +1,18 @@
-// The one JSON-RPC peer. It serves hosts, upstreams, workers and both sides of
-// the bridge: it numbers calls, matches answers, and carries cancellation.
+// JSON-RPC 2.0: its messages, their framing, and the one peer that serves hosts,
+// upstreams, workers and the bridge. It numbers calls, matches answers, and carries cancellation.
 
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -16,6 +21,282 @@ import (
 	"sync/atomic"
 	"time"
 )
+
+const (
+	codeParseError     = -32700
+	codeInvalidRequest = -32600
+	codeMethodNotFound = -32601
+	codeInvalidParams  = -32602
+	codeInternalError  = -32603
+)
+
+// An rpcError is a protocol error: the other side read the request and refused it.
+type rpcError struct {
+	Code    int             `json:"code"`
+	Message string          `json:"message"`
+	Data    json.RawMessage `json:"data,omitempty"`
+}
+
+func (e *rpcError) Error() string { return e.Message }
+
+func rpcErrorf(code int, format string, args ...any) *rpcError {
+	return &rpcError{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// hasCode reports whether err is a protocol error with this code.
+func hasCode(err error, code int) bool {
+	refusal, ok := errors.AsType[*rpcError](err)
+	return ok && refusal.Code == code
+}
+
+// wasRefused reports whether the other side read the request and refused it.
+func wasRefused(err error) bool {
+	_, ok := errors.AsType[*rpcError](err)
+	return ok
+}
+
+// A notSentError ends a request that provably did not run, so it is safe to
+// send again. Any error but this and rpcError leaves the outcome unknown.
+type notSentError struct{ error }
+
+func (e notSentError) Unwrap() error { return e.error }
+
+func wasNotSent(err error) bool {
+	_, ok := errors.AsType[notSentError](err)
+	return ok
+}
+
+// A message is a request (id and method), a notification (method alone) or a
+// response (result or err).
+type message struct {
+	id     json.RawMessage
+	method string
+	params object
+	result object
+	err    *rpcError
+	batch  []*message // if set, the message is these responses in an array
+}
+
+func (m *message) isRequest() bool  { return m.method != "" && m.id != nil }
+func (m *message) isResponse() bool { return m.method == "" }
+
+// outcome returns a response as a call's return values.
+func (m *message) outcome() (object, error) {
+	if m.err != nil {
+		return nil, m.err
+	}
+	return m.result, nil
+}
+
+// response builds the answer to the request with this id.
+func response(id json.RawMessage, result object, err error) *message {
+	if id == nil {
+		id = jsonNull
+	}
+	if err == nil {
+		return &message{id: id, result: result}
+	}
+	refusal, ok := errors.AsType[*rpcError](err)
+	if !ok {
+		refusal = &rpcError{Code: codeInternalError, Message: err.Error()}
+	}
+	return &message{id: id, err: refusal}
+}
+
+// sameID allows for servers that turn a numeric id into a string.
+func sameID(a, b json.RawMessage) bool { return bytes.Equal(bytes.Trim(a, `"`), bytes.Trim(b, `"`)) }
+
+func integer[T int | int64](n T) json.RawMessage { return strconv.AppendInt(nil, int64(n), 10) }
+
+// parseMessage reads one message, splitting params and result in the same pass.
+// With an error it still returns what it read, so that a refusal can carry the id.
+func parseMessage(text []byte) (*message, error) {
+	m, s := &message{}, scanner{text: text}
+	var rest object
+	if s.peek() == '{' {
+		for more := s.open('{', '}'); more; more = s.next('}') {
+			switch key := s.key(); {
+			case key == "params" && s.peek() == '{':
+				m.params = s.object()
+			case key == "result" && s.peek() == '{':
+				m.result = s.object()
+			default:
+				rest = append(rest, field{key, s.value()})
+			}
+		}
+	} else {
+		s.value()
+	}
+	if err := s.finish(); err != nil {
+		return &message{}, rpcErrorf(codeParseError, "the message is not JSON: %v", err)
+	}
+	return m, m.readEnvelope(rest)
+}
+
+func (m *message) readEnvelope(envelope object) error {
+	id := envelope.get("id")
+	if kind := kindOf(id); kind == '"' || kind == '-' || '0' <= kind && kind <= '9' {
+		m.id = id
+	}
+	m.method = envelope.text("method")
+	switch refusal := envelope.get("error"); {
+	case m.method != "" && envelope.text("jsonrpc") != "2.0":
+		return rpcErrorf(codeInvalidRequest, `the message lacks "jsonrpc": "2.0"`)
+	case m.method != "" && id != nil && m.id == nil:
+		return rpcErrorf(codeInvalidRequest, "a request's id must be a string or an integer")
+	case m.method != "" && !isAbsent(envelope.get("params")):
+		return rpcErrorf(codeInvalidParams, "params must be an object")
+	case m.method != "":
+	case !isAbsent(refusal):
+		// Some servers send a bare string, or leave fields out.
+		if m.err = new(rpcError); json.Unmarshal(refusal, m.err) != nil || m.err.Message == "" {
+			m.err.Message = string(refusal)
+		}
+	case m.result != nil:
+	case envelope.get("result") != nil:
+		m.result = object{} // Some servers answer with null where {} is due.
+	default:
+		return rpcErrorf(codeInvalidRequest, "the message is no JSON-RPC object with a method, a result or an error")
+	}
+	return nil
+}
+
+func (m *message) json() []byte {
+	if m.batch != nil {
+		texts := make([]json.RawMessage, len(m.batch))
+		for i, answer := range m.batch {
+			texts[i] = answer.json()
+		}
+		return arrayOf(texts...)
+	}
+	out := make([]byte, 0, 64+len(m.id)+len(m.method)+m.params.size()+m.result.size())
+	out = append(out, `{"jsonrpc":"2.0"`...)
+	if m.id != nil {
+		out = append(append(out, `,"id":`...), m.id...)
+	}
+	switch {
+	case m.method != "":
+		out = appendQuoted(append(out, `,"method":`...), m.method)
+		if m.params != nil {
+			out = m.params.appendTo(append(out, `,"params":`...))
+		}
+	case m.err != nil:
+		out = append(append(out, `,"error":`...), encode(m.err)...)
+	default:
+		out = m.result.appendTo(append(out, `,"result":`...))
+	}
+	return append(out, '}')
+}
+
+type messageReader interface {
+	// read returns the next message. The reader survives a *tooLargeError.
+	read() ([]byte, error)
+}
+
+// A stream carries whole messages. One goroutine reads and one writes.
+type stream interface {
+	messageReader
+	// write may hold the message back until flush.
+	write(text []byte) error
+	flush() error
+}
+
+// A tooLargeError stands for a message that was dropped unread.
+type tooLargeError struct {
+	limit     int
+	id        json.RawMessage // nil if it could not be told
+	isRequest bool
+}
+
+func (e *tooLargeError) Error() string {
+	return fmt.Sprintf("a message is larger than %d MB (jsmcp.limits.message_mb)", e.limit/megabyte)
+}
+
+// lineStream is the stdio framing: one message per line.
+type lineStream struct {
+	in    *bufio.Reader
+	out   *bufio.Writer
+	limit int
+}
+
+func newLineStream(in io.Reader, out io.Writer, limit int) *lineStream {
+	return &lineStream{bufio.NewReaderSize(in, 64<<10), bufio.NewWriterSize(out, 16<<10), limit}
+}
+
+func (s *lineStream) read() ([]byte, error) {
+	for {
+		line, err := readLimited(s.limit, func() ([]byte, bool, error) {
+			piece, err := s.in.ReadSlice('\n')
+			if err == bufio.ErrBufferFull {
+				return piece, true, nil
+			}
+			return piece, false, err
+		})
+		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) > 0 {
+			return line, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// write blanks line breaks, which valid JSON holds only between its tokens.
+func (s *lineStream) write(text []byte) error {
+	for {
+		i := bytes.IndexByte(text, '\n')
+		if i < 0 {
+			break
+		}
+		s.out.Write(bytes.TrimSuffix(text[:i], []byte("\r")))
+		text = text[i+1:]
+	}
+	s.out.Write(text)
+	return s.out.WriteByte('\n') // A bufio.Writer repeats its first error.
+}
+
+func (s *lineStream) flush() error { return s.out.Flush() }
+
+// readLimited joins the pieces of one message. Past the limit it keeps only
+// the two ends, where encoders put the id, so that the right call can fail.
+func readLimited(limit int, next func() (piece []byte, more bool, err error)) ([]byte, error) {
+	const kept = 256
+	var pieces [][]byte
+	var head, tail []byte
+	for size := 0; ; {
+		piece, more, err := next()
+		if size == 0 && !more && len(piece) <= limit {
+			return bytes.Clone(piece), err
+		}
+		head = append(head, piece[:min(len(piece), kept-len(head))]...)
+		tail = slices.Concat(tail[max(0, len(tail)-kept):], piece[max(0, len(piece)-kept):])
+		if size += len(piece); size <= limit {
+			pieces = append(pieces, bytes.Clone(piece))
+		} else {
+			pieces = nil
+		}
+		switch {
+		case more && err == nil:
+		case size <= limit:
+			return bytes.Join(pieces, nil), err
+		default:
+			return nil, describeTooLarge(limit, head, tail)
+		}
+	}
+}
+
+func describeTooLarge(limit int, head, tail []byte) *tooLargeError {
+	const id = `"id"\s*:\s*(-?(?:0|[1-9]\d*)|"[^"\\\x00-\x1f]*")\s*`
+	const simpleField = `"\w+"\s*:\s*"[^"\\]*"\s*`
+	e := &tooLargeError{limit: limit}
+	if found := regexp.MustCompile(`^[^{]*\{\s*(?:` + simpleField + `,\s*)*` + id + `,`).FindSubmatch(head); found != nil {
+		e.id = found[1]
+	} else if found := regexp.MustCompile(`,\s*` + id + `(?:,\s*` + simpleField + `)*\}\s*$`).FindSubmatch(tail); found != nil {
+		e.id = found[1]
+	}
+	e.isRequest = !regexp.MustCompile(`^[^{]*\{[^{]*"(?:result|error)"\s*:`).Match(head)
+	return e
+}
 
 const methodCancelled = "notifications/cancelled"
 

@@ -31,9 +31,6 @@ var commands = []command{
 	{"check", "[server]", "validate the config, start its servers and report", []string{"profile", "tools", "json", "config"}, runCheck},
 }
 
-// errReported fails a command that has already said why.
-var errReported = errors.New("reported")
-
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == workerCommand {
 		os.Exit(workerMain())

@@ -1,23 +1,25 @@
-// Getting and renewing a server's tokens. Nothing here prompts.
+// OAuth: finding the authorization server, logging in, and renewing tokens. Nothing here prompts.
 
 package main
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// oauthTimeout bounds each request for metadata, a registration or a token.
-const oauthTimeout = 30 * time.Second
 
 // An oauthAgent is the OAuth client of one server.
 type oauthAgent struct {
@@ -31,31 +33,6 @@ type oauthAgent struct {
 func newOAuthAgent(server *serverConfig, secrets *masker, client *http.Client) *oauthAgent {
 	secrets.add(server.launch.oauth.clientSecret)
 	return &oauthAgent{server, server.launch.oauth, secrets, client, loginStore{server: server, secrets: secrets}}
-}
-
-// oauthClient is RFC 7591's client information.
-type oauthClient struct {
-	ID           string   `json:"client_id,omitempty"`
-	Secret       string   `json:"client_secret,omitempty"`
-	SecretExpiry int64    `json:"client_secret_expires_at,omitempty"`
-	AuthMethod   string   `json:"token_endpoint_auth_method,omitempty"`
-	RedirectURLs []string `json:"redirect_uris,omitempty"`
-	Scope        string   `json:"scope,omitempty"`
-}
-
-type oauthTokens struct {
-	Access   string  `json:"access_token"`
-	Type     string  `json:"token_type"`
-	Refresh  string  `json:"refresh_token,omitempty"`
-	Lifetime float64 `json:"expires_in,omitempty"` // in seconds
-	Scope    string  `json:"scope,omitempty"`
-	IssuedAt int64   `json:"issued_at_ms,omitempty"`
-}
-
-// nearExpiry is never true of a token whose age is unknown.
-func (t oauthTokens) nearExpiry() bool {
-	margin := min(60, t.Lifetime/4)
-	return t.IssuedAt > 0 && t.Lifetime > 0 && time.Since(time.UnixMilli(t.IssuedAt)).Seconds() > t.Lifetime-margin
 }
 
 // An oauthRefusal is an authorization server's no, as opposed to its being out of order.
@@ -167,12 +144,6 @@ func (o *oauthAgent) resourceOf(d oauthDiscovery) string {
 	return cmp.Or(d.Resource.Resource, displayURL(o.server.launch.url))
 }
 
-// firstAuthMethod returns the first way of authenticating that the server
-// lists, or just the first.
-func (m issuerMetadata) firstAuthMethod(methods ...string) string {
-	return methods[max(0, slices.IndexFunc(methods, func(method string) bool { return slices.Contains(m.AuthMethods, method) }))]
-}
-
 func (o *oauthAgent) requestTokens(ctx context.Context, d oauthDiscovery, client oauthClient, form url.Values) (oauthTokens, error) {
 	o.secrets.add(client.Secret, form.Get("refresh_token"), form.Get("code"), form.Get("code_verifier"))
 	issued := time.Now()
@@ -224,4 +195,283 @@ func (o *oauthAgent) authCommand() string {
 		return "jsmcp auth " + o.server.name
 	}
 	return "jsmcp auth " + o.server.name + " --config FILE"
+}
+
+type oauthReply struct {
+	status int
+	body   object // nil if it is no JSON object
+}
+
+func (o *oauthAgent) refusalIn(reply oauthReply, what string) error {
+	code := reply.body.text("error")
+	reason := cmp.Or(strings.TrimSpace(code+" "+reply.body.text("error_description")), http.StatusText(reply.status))
+	return oauthRefusal{code, fmt.Sprintf("the authorization server %s (status %d, %s)", what, reply.status, o.cite(reason))}
+}
+
+// cite makes a server's words fit for a message.
+func (o *oauthAgent) cite(text string) string {
+	return strconv.Quote(shorten(o.secrets.mask(text), 300))
+}
+
+// fetch makes one short request. A server that is out of order is an error.
+func (o *oauthAgent) fetch(ctx context.Context, method, address string, header http.Header, body string) (oauthReply, error) {
+	ctx, cancel := context.WithTimeout(ctx, oauthTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, address, strings.NewReader(body))
+	if err != nil {
+		return oauthReply{}, fmt.Errorf("the server's OAuth metadata holds an invalid URL, %s; tell its operator", o.cite(address))
+	}
+	server, _ := url.Parse(o.server.launch.url)
+	atServer := server != nil && webOrigin(server) == webOrigin(req.URL)
+	if !atServer || method != http.MethodGet {
+		if err := o.checkSecure(req.URL); err != nil {
+			return oauthReply{}, err
+		}
+	}
+	req.Header.Set("Accept", "application/json")
+	addMissingHeaders(req, header)
+	if atServer {
+		addMissingHeaders(req, o.server.launch.headers) // A gateway in front of the server may want them.
+	}
+	resp, err := sendHTTP(o.client, req)
+	if err != nil {
+		return oauthReply{}, err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(io.LimitReader(resp.Body, megabyte))
+	switch {
+	case err != nil:
+		return oauthReply{}, fmt.Errorf("the answer from %s broke off: %w", displayURL(address), err)
+	case resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusRequestTimeout:
+		return oauthReply{}, fmt.Errorf("%s answered with status %d", displayURL(address), resp.StatusCode)
+	}
+	return oauthReply{resp.StatusCode, asObject(text)}, nil
+}
+
+// checkSecure lets through https, and http on loopback.
+func (o *oauthAgent) checkSecure(u *url.URL) error {
+	ip, _ := netip.ParseAddr(u.Hostname())
+	if u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && (ip.IsLoopback() || u.Hostname() == "localhost") {
+		return nil
+	}
+	return fmt.Errorf("the OAuth endpoint %s is neither https nor http on loopback; tell the server's operator", o.cite(displayURL(u.String())))
+}
+
+// discover starts from the last challenge's resource_metadata, else from where
+// the login found it, else from the well-known places.
+func (o *oauthAgent) discover(ctx context.Context, login storedLogin, challenge authChallenge) (d oauthDiscovery, err error) {
+	server, err := url.Parse(o.server.launch.url)
+	if err != nil {
+		return d, errors.New("the server's url is invalid; mend it in the config")
+	}
+	origin := server.Scheme + "://" + server.Host
+	wellKnown := origin + "/.well-known/oauth-protected-resource"
+	places := []string{cmp.Or(challenge.MetadataURL, login.Discovery.MetadataURL), wellKnown + strings.TrimSuffix(server.EscapedPath(), "/"), wellKnown}
+	d.MetadataURL, err = o.fetchMetadata(ctx, "resource", &d.Resource, places...)
+	switch {
+	case err != nil && o.config.metadataURL == "":
+		return d, err
+	case d.MetadataURL != "" && !resourceCovers(d.Resource.Resource, o.server.launch.url):
+		return d, fmt.Errorf("the server's metadata is for another resource, %s; if that is the server you mean, make it the url in the config", displayURL(d.Resource.Resource))
+	}
+
+	const hint = "set oauth.authServerMetadataUrl to the metadata of the authorization server you trust"
+	d.Issuer = origin // Where servers of 2025-03-26 have it.
+	if issuers := d.Resource.Issuers; len(issuers) > 0 {
+		d.Issuer = issuers[max(0, slices.Index(issuers, login.Discovery.Issuer))]
+	}
+	if places = issuerMetadataURLs(d.Issuer); o.config.metadataURL != "" {
+		places = []string{o.config.metadataURL}
+	}
+	found, err := o.fetchMetadata(ctx, "issuer", &d.Server, places...)
+	wasNamed := len(d.Resource.Issuers) > 0 || o.config.metadataURL != ""
+	switch {
+	case err != nil:
+		return d, err
+	case found == "" && wasNamed:
+		return d, fmt.Errorf("found no authorization server metadata at %s; %s", displayURL(places[0]), hint)
+	case found == "":
+		d.guessed = true
+		d.Server = issuerMetadata{Issuer: origin, AuthorizeURL: origin + "/authorize", TokenURL: origin + "/token", RegisterURL: origin + "/register"}
+	case o.config.metadataURL != "", !wasNamed && d.Server.Issuer == origin+"/":
+		d.Issuer = d.Server.Issuer
+	case d.Server.Issuer != d.Issuer:
+		return d, fmt.Errorf("the metadata of issuer %s names another issuer, %s; %s", o.cite(d.Issuer), o.cite(d.Server.Issuer), hint)
+	}
+	return d, nil
+}
+
+func issuerMetadataURLs(issuer string) []string {
+	u, err := url.Parse(issuer)
+	if err != nil {
+		return []string{issuer} // Fetching it gives the error.
+	}
+	const oauth, openID = "/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"
+	origin, path := u.Scheme+"://"+u.Host, strings.TrimSuffix(u.EscapedPath(), "/")
+	return []string{origin + oauth + path, origin + openID + path, origin + path + openID}
+}
+
+// fetchMetadata decodes the first document that has the key, and returns where
+// it was. That is "", with no error, only if each place surely has none.
+func (o *oauthAgent) fetchMetadata(ctx context.Context, key string, into any, places ...string) (found string, err error) {
+	for i, place := range places {
+		if place == "" || slices.Contains(places[:i], place) {
+			continue
+		}
+		reply, failure := o.fetch(ctx, http.MethodGet, place, nil, "")
+		if failure == nil && reply.status == http.StatusOK && reply.body.text(key) != "" {
+			reply.body.decode(into) // A field of the wrong type counts as absent.
+			return place, nil
+		}
+		err = cmp.Or(err, failure)
+	}
+	return "", err
+}
+
+// A loginAttempt lasts from the authorization request to its answer. It stores
+// nothing until it succeeds, so the earlier login works on meanwhile.
+type loginAttempt struct {
+	agent    *oauthAgent
+	next     storedLogin // all but the tokens
+	state    string
+	verifier string
+	url      string // for the browser
+}
+
+func (o *oauthAgent) beginLogin(ctx context.Context, earlier storedLogin, d oauthDiscovery, redirectURL string) (*loginAttempt, error) {
+	if d.movedFrom(earlier.Discovery) {
+		if o.isPreregistered() {
+			return nil, fmt.Errorf("%s, and oauth.clientId belongs to the first; configure a client of the second, or, if this one is valid there, first run %s --logout",
+				o.movedText(earlier.Discovery, d), o.authCommand())
+		}
+		earlier = storedLogin{Refusal: earlier.Refusal}
+	}
+	if !d.guessed && !slices.Contains(d.Server.ChallengeMethods, "S256") {
+		return nil, errors.New("the authorization server does not offer PKCE with S256, without which a login is unsafe; tell its operator, or put a token in the server's headers")
+	}
+	page, err := url.Parse(d.Server.AuthorizeURL)
+	if err != nil {
+		page = &url.URL{}
+	}
+	if err := o.checkSecure(page); err != nil {
+		return nil, err
+	}
+
+	a := &loginAttempt{agent: o, state: rand.Text(), verifier: rand.Text() + rand.Text()}
+	a.next = storedLogin{RedirectURL: redirectURL, Discovery: d, RequestedScope: o.scopeFor(earlier, d)}
+	if a.next.Client, err = o.registration(ctx, earlier, a.next); err != nil {
+		return nil, err
+	}
+	digest := sha256.Sum256([]byte(a.verifier))
+	query := page.Query()
+	query.Set("response_type", "code")
+	query.Set("client_id", o.clientOf(a.next).ID)
+	query.Set("redirect_uri", redirectURL)
+	query.Set("state", a.state)
+	query.Set("code_challenge", base64.RawURLEncoding.EncodeToString(digest[:]))
+	query.Set("code_challenge_method", "S256")
+	query.Set("resource", o.resourceOf(d))
+	if scope := a.next.RequestedScope; scope != "" {
+		query.Set("scope", scope)
+	}
+	if scopeCovers(a.next.RequestedScope, "offline_access") {
+		query.Set("prompt", "consent") // OpenID Connect ignores offline_access without it.
+	}
+	page.RawQuery = query.Encode()
+	a.url = page.String()
+	return a, nil
+}
+
+func (o *oauthAgent) scopeFor(earlier storedLogin, d oauthDiscovery) string {
+	before, challenged := cmp.Or(earlier.RequestedScope, earlier.Tokens.Scope), earlier.Refusal.Scope
+	if o.config.scope != "" {
+		if earlier.Refusal.Status == http.StatusForbidden {
+			return scopeUnion(o.config.scope, before, challenged)
+		}
+		return scopeUnion(o.config.scope)
+	}
+	scope := scopeUnion(before, cmp.Or(challenged, scopeUnion(d.Resource.Scopes...)))
+	// By itself it would replace the server's default scope.
+	if scope != "" && slices.Contains(d.Server.Scopes, "offline_access") {
+		return scopeUnion(scope, "offline_access")
+	}
+	return scope
+}
+
+// registration returns the dynamic registration for the next login, or none
+// if the configured client serves.
+func (o *oauthAgent) registration(ctx context.Context, earlier, next storedLogin) (oauthClient, error) {
+	server, client := next.Discovery.Server, earlier.Client
+	if o.isPreregistered() || o.config.clientID != "" && (server.TakesDocuments || server.RegisterURL == "") {
+		return oauthClient{}, nil
+	}
+	expired := client.SecretExpiry != 0 && client.SecretExpiry < time.Now().Unix()
+	tooNarrow := client.Scope != "" && !scopeCovers(client.Scope, next.RequestedScope)
+	if client.ID != "" && earlier.Discovery.Issuer != "" && earlier.RedirectURL == next.RedirectURL && !expired && !tooNarrow {
+		return client, nil
+	}
+
+	byHand := fmt.Sprintf("register a client there with the redirect URI %s, and set oauth.clientId (and oauth.clientSecret, if you get one)", next.RedirectURL)
+	if server.RegisterURL == "" {
+		return oauthClient{}, fmt.Errorf("the authorization server does not register clients by itself; %s", byHand)
+	}
+	request := objectOf(oauthClient{
+		RedirectURLs: []string{next.RedirectURL},
+		Scope:        next.RequestedScope,
+		AuthMethod:   server.firstAuthMethod("none", "client_secret_basic", "client_secret_post"),
+	})
+	request = append(request,
+		field{"client_name", quote("jsmcp")},
+		field{"application_type", quote("native")},
+		field{"grant_types", encode([]string{"authorization_code", "refresh_token"})},
+		field{"response_types", encode([]string{"code"})})
+	reply, err := o.fetch(ctx, http.MethodPost, server.RegisterURL, http.Header{"Content-Type": {"application/json"}}, string(request.json()))
+	client = oauthClient{}
+	if reply.body.decode(&client); err == nil && client.ID == "" {
+		err = o.refusalIn(reply, "refused to register jsmcp")
+	}
+	if err != nil {
+		return oauthClient{}, fmt.Errorf("%w; %s", err, byHand)
+	}
+	return client, nil
+}
+
+// owns reports whether a callback answers this attempt.
+func (a *loginAttempt) owns(callback url.Values) bool {
+	return subtle.ConstantTimeCompare([]byte(callback.Get("state")), []byte(a.state)) == 1
+}
+
+// finish checks a callback that the attempt owns, and redeems its code.
+func (a *loginAttempt) finish(ctx context.Context, callback url.Values) error {
+	o, d := a.agent, a.next.Discovery
+	switch {
+	case (callback.Has("iss") || d.Server.PromisesIss) && !slices.Equal(callback["iss"], []string{d.Issuer}):
+		return fmt.Errorf("the answer's iss is missing or is not %s, so it may come from another authorization server and was not used; tell the server's operator", o.cite(d.Issuer))
+	case callback.Has("error") || callback.Get("code") == "":
+		reason := strings.TrimSpace(callback.Get("error") + " " + callback.Get("error_description"))
+		return fmt.Errorf("the login was not granted (%s); to try again, run %s", o.cite(cmp.Or(reason, "no code")), o.authCommand())
+	}
+	tokens, err := o.requestTokens(ctx, d, o.clientOf(a.next), url.Values{
+		"grant_type":    {"authorization_code"},
+		"code":          {callback.Get("code")},
+		"code_verifier": {a.verifier},
+		"redirect_uri":  {a.next.RedirectURL},
+		"resource":      {o.resourceOf(d)},
+	})
+	if code, _ := refusalCode(err); code == "invalid_client" {
+		if o.isPreregistered() {
+			return fmt.Errorf("%w; check oauth.clientId and oauth.clientSecret", err)
+		}
+		o.store.update(func(now *storedLogin) {
+			if now.Client.ID == a.next.Client.ID {
+				now.Tokens, now.Client = oauthTokens{}, oauthClient{}
+			}
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("%w; to try again, run %s", err, o.authCommand())
+	}
+	a.next.Tokens = tokens
+	_, err = o.store.update(func(now *storedLogin) { *now = a.next })
+	return err
 }

@@ -1,17 +1,100 @@
-// One server's login, as all of a user's jsmcp processes share it.
+// oauth.json: the logins that all of a user's jsmcp processes share, read and replaced without loss.
 
 package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 )
+
+// oauthTimeout bounds each request for metadata, a registration or a token.
+const oauthTimeout = 30 * time.Second
+
+// oauthClient is RFC 7591's client information.
+type oauthClient struct {
+	ID           string   `json:"client_id,omitempty"`
+	Secret       string   `json:"client_secret,omitempty"`
+	SecretExpiry int64    `json:"client_secret_expires_at,omitempty"`
+	AuthMethod   string   `json:"token_endpoint_auth_method,omitempty"`
+	RedirectURLs []string `json:"redirect_uris,omitempty"`
+	Scope        string   `json:"scope,omitempty"`
+}
+
+type oauthTokens struct {
+	Access   string  `json:"access_token"`
+	Type     string  `json:"token_type"`
+	Refresh  string  `json:"refresh_token,omitempty"`
+	Lifetime float64 `json:"expires_in,omitempty"` // in seconds
+	Scope    string  `json:"scope,omitempty"`
+	IssuedAt int64   `json:"issued_at_ms,omitempty"`
+}
+
+// nearExpiry is never true of a token whose age is unknown.
+func (t oauthTokens) nearExpiry() bool {
+	margin := min(60, t.Lifetime/4)
+	return t.IssuedAt > 0 && t.Lifetime > 0 && time.Since(time.UnixMilli(t.IssuedAt)).Seconds() > t.Lifetime-margin
+}
+
+type oauthDiscovery struct {
+	Issuer      string           `json:"authorizationServerUrl"`
+	Server      issuerMetadata   `json:"authorizationServerMetadata,omitzero"`
+	MetadataURL string           `json:"resourceMetadataUrl,omitempty"`
+	Resource    resourceMetadata `json:"resourceMetadata,omitzero"`
+	guessed     bool             // nothing is published: the endpoints are the defaults of 2025-03-26
+}
+
+// movedFrom reports whether an earlier login was with another issuer. The Node
+// jsmcp stored an origin with a final slash.
+func (d oauthDiscovery) movedFrom(earlier oauthDiscovery) bool {
+	return earlier.Issuer != "" && strings.TrimSuffix(earlier.Issuer, "/") != strings.TrimSuffix(d.Issuer, "/")
+}
+
+// resourceMetadata is RFC 9728's.
+type resourceMetadata struct {
+	Resource string   `json:"resource"`
+	Issuers  []string `json:"authorization_servers,omitempty"`
+	Scopes   []string `json:"scopes_supported,omitempty"`
+}
+
+// issuerMetadata is RFC 8414's.
+type issuerMetadata struct {
+	Issuer           string   `json:"issuer"`
+	AuthorizeURL     string   `json:"authorization_endpoint"`
+	TokenURL         string   `json:"token_endpoint"`
+	RegisterURL      string   `json:"registration_endpoint,omitempty"`
+	Scopes           []string `json:"scopes_supported,omitempty"`
+	ResponseTypes    []string `json:"response_types_supported,omitempty"`
+	ChallengeMethods []string `json:"code_challenge_methods_supported,omitempty"`
+	AuthMethods      []string `json:"token_endpoint_auth_methods_supported,omitempty"`
+	PromisesIss      bool     `json:"authorization_response_iss_parameter_supported,omitempty"`
+	TakesDocuments   bool     `json:"client_id_metadata_document_supported,omitempty"`
+}
+
+// firstAuthMethod returns the first way of authenticating that the server
+// lists, or just the first.
+func (m issuerMetadata) firstAuthMethod(methods ...string) string {
+	return methods[max(0, slices.IndexFunc(methods, func(method string) bool { return slices.Contains(m.AuthMethods, method) }))]
+}
+
+// resourceCovers reports whether a resource identifier is the server's URL or a parent of it.
+func resourceCovers(resource, address string) bool {
+	parent, err1 := url.Parse(resource)
+	server, err2 := url.Parse(address)
+	return err1 == nil && err2 == nil && parent.Fragment == "" && webOrigin(parent) == webOrigin(server) &&
+		strings.HasPrefix(server.Path+"/", strings.TrimSuffix(parent.Path, "/")+"/")
+}
 
 // A storedLogin is one server's entry. docs/oauth.md describes the fields.
 type storedLogin struct {
@@ -131,4 +214,89 @@ func withChanges(entry, before, after object) object {
 		}
 	}
 	return entry
+}
+
+func loginFilePath() string {
+	home, _ := os.UserHomeDir()
+	return filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "jsmcp", "oauth.json")
+}
+
+func readLoginFile(path string) (object, error) {
+	finishCutWrite(path)
+	empty := object{{"version", integer(1)}}
+	var damage error
+	for range 2 {
+		text, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return empty, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("cannot read the stored logins: %w; check the file's owner and mode", err)
+		}
+		file, err := parseObject(bytes.TrimPrefix(text, []byte("\ufeff")))
+		if err == nil && (file.child("servers") != nil || isAbsent(file.get("servers"))) {
+			return file, nil
+		}
+		damage = cmp.Or(err, errors.New(`"servers" is no object`))
+		time.Sleep(100 * time.Millisecond) // An editor or the Node jsmcp, which take no lock, may be writing.
+	}
+	aside := fmt.Sprintf("%s.damaged-%d", path, time.Now().UnixNano())
+	if err := os.Rename(path, aside); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%v) and cannot be set aside: %w; mend or remove it", path, damage, err)
+	}
+	logf("%s is damaged (%v) and was moved to %s; mend it and move it back, or log in again with jsmcp auth", path, damage, aside)
+	return empty, nil
+}
+
+// replacementPaths returns the file behind any link, and where its next content
+// is prepared. The lock makes one name enough, so no copies pile up.
+func replacementPaths(path string) (target, next string) {
+	target, _ = filepath.EvalSymlinks(path)
+	target = cmp.Or(target, path)
+	return target, target + ".new"
+}
+
+// replaceLoginFile leaves the old content or the new, whenever it is cut short.
+func replaceLoginFile(path string, content object) error {
+	target, next := replacementPaths(path)
+	os.Remove(next)
+	file, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	var text bytes.Buffer
+	json.Indent(&text, append(content.json(), '\n'), "", "  ")
+	_, err = text.WriteTo(file)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(next, target)
+}
+
+// finishCutWrite takes up a whole replacement whose writer was killed. It may
+// hold the only refresh token that is still valid.
+func finishCutWrite(path string) {
+	target, next := replacementPaths(path)
+	older, err1 := os.Stat(target)
+	newer, err2 := os.Stat(next)
+	if err1 == nil && err2 == nil && !newer.ModTime().Before(older.ModTime()) {
+		if text, _ := os.ReadFile(next); json.Valid(text) {
+			os.Rename(next, target)
+		}
+	}
+}
+
+// lockLogins takes a named lock across processes. unlock is never nil.
+func lockLogins(name string) (unlock func(), err error) {
+	path := filepath.Join(filepath.Dir(loginFilePath()), "locks", name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return func() {}, err
+	}
+	for deadline := time.Now().Add(2 * oauthTimeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		if file, err := tryFileLock(path); err != nil {
+			return func() {}, err
+		} else if file != nil {
+			return func() { file.Close() }, nil
+		}
+	}
+	return func() {}, fmt.Errorf("another jsmcp, perhaps a suspended one, keeps %s locked", path)
 }

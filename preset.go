@@ -3,8 +3,17 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"github.com/dop251/goja"
 )
 
 const defaultPreset = "default"
@@ -59,4 +68,224 @@ type exposedTool struct {
 type catalog struct {
 	tools  []*exposedTool          // sorted by name
 	byName map[string]*exposedTool // names only, no aliases
+}
+
+// inferPrefix returns what two or more names share, up to a separator, or "".
+func inferPrefix(tools []*tool) string {
+	if len(tools) < 2 {
+		return ""
+	}
+	shared := tools[0].name
+	for _, t := range tools[1:] {
+		length := 0
+		for length < min(len(shared), len(t.name)) && shared[length] == t.name[length] {
+			length++
+		}
+		shared = shared[:length]
+	}
+	prefix := shared[:strings.LastIndexAny(shared, "-_.:")+1]
+	if slices.ContainsFunc(tools, func(t *tool) bool { return t.name == prefix }) {
+		return ""
+	}
+	return prefix
+}
+
+// renamed is a tool's name after stripping and normalizing.
+func (n naming) renamed(name, inferred string) string {
+	prefix := n.prefix
+	if n.inferPrefix {
+		prefix = inferred
+	}
+	name = cmp.Or(strings.TrimPrefix(name, prefix), name)
+	if n.normalize {
+		name = cmp.Or(snakeCase(name), name)
+	}
+	return name
+}
+
+// snakeCase turns getHTTPUrl and get-http.url into get_http_url.
+func snakeCase(name string) string {
+	var spaced []rune
+	runes := []rune(name)
+	for i, r := range runes {
+		if unicode.IsUpper(r) && i > 0 {
+			endsAcronym := i+1 < len(runes) && unicode.IsLower(runes[i+1])
+			if !unicode.IsUpper(runes[i-1]) || endsAcronym {
+				spaced = append(spaced, ' ')
+			}
+		}
+		spaced = append(spaced, unicode.ToLower(r))
+	}
+	isSeparator := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	return strings.Join(strings.FieldsFunc(string(spaced), isSeparator), "_")
+}
+
+// identifierFor turns each character that an identifier cannot hold into "_".
+func identifierFor(name string) string {
+	name = strings.Map(func(r rune) rune {
+		if r == '$' || r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r)) {
+			return r
+		}
+		return '_'
+	}, name)
+	if name != "" && '0' <= name[0] && name[0] <= '9' {
+		return "_" + name
+	}
+	return name
+}
+
+// A toolName is all that selectors may know one tool by.
+type toolName struct {
+	own     string // the upstream's
+	renamed string // after stripping and normalizing
+	exposed string // renamed, unless that would reach another tool
+	alias   string // "" if it has none
+}
+
+// names names a whole list. Tools whose new names would collide keep their own,
+// so that each stays callable and no name reaches the wrong one. Hidden tools
+// count too, so a name means the same in every preset.
+func (n naming) names(inferred string, tools []*tool) []toolName {
+	names, claims := make([]toolName, len(tools)), map[string][]*toolName{}
+	for i, t := range tools {
+		renamed := n.renamed(t.name, inferred)
+		names[i] = toolName{own: t.name, renamed: renamed, exposed: renamed}
+		claims[renamed] = append(claims[renamed], &names[i])
+	}
+	var colliding []*toolName
+	for _, rivals := range claims {
+		if len(rivals) > 1 {
+			colliding = append(colliding, rivals...)
+		}
+	}
+	for i := 0; i < len(colliding); i++ {
+		// Going back to its own name may take that name from a further tool.
+		name := colliding[i]
+		name.exposed = name.own
+		colliding = append(colliding, claims[name.own]...)
+		delete(claims, name.own)
+	}
+
+	identifiers := map[string]int{}
+	for _, name := range names {
+		identifiers[identifierFor(name.exposed)]++
+	}
+	for i, name := range names {
+		if alias := identifierFor(name.exposed); alias != name.exposed && identifiers[alias] == 1 {
+			names[i].alias = alias
+		}
+	}
+	return names
+}
+
+// allows applies a preset's selector. A regex such as ^(?!delete) was written
+// with the new name in mind, so a tool that kept its own must pass under both.
+func (s selector) allows(name toolName) bool {
+	return s.matches(name.exposed) && (!s.isRegex || name.renamed == name.exposed || s.matches(name.renamed))
+}
+
+// blocks applies a selector of blocked_tools. A regex does not see the alias,
+// as ^(?!get-) would then block get-user for being get_user.
+func (s selector) blocks(name toolName) bool {
+	return s.matches(name.own) || name.renamed != name.own && s.matches(name.renamed) || name.alias != "" && !s.isRegex && s.matches(name.alias)
+}
+
+// exposeTools is the one function that decides what a preset sees of a server.
+func exposeTools(n naming, g grant, inferred string, tools []*tool) *catalog {
+	seen := &catalog{byName: map[string]*exposedTool{}}
+	for i, name := range n.names(inferred, tools) {
+		allowed := g.all || slices.ContainsFunc(g.only, func(s selector) bool { return s.allows(name) })
+		if allowed && !slices.ContainsFunc(n.blocked, func(s selector) bool { return s.blocks(name) }) {
+			exposed := &exposedTool{name: name.exposed, alias: name.alias, upstream: tools[i]}
+			seen.tools, seen.byName[exposed.name] = append(seen.tools, exposed), exposed
+		}
+	}
+	slices.SortFunc(seen.tools, func(a, b *exposedTool) int { return strings.Compare(a.name, b.name) })
+	return seen
+}
+
+// unmatchedSelectors returns those of a preset's selectors that match no tool.
+func unmatchedSelectors(n naming, selectors []selector, inferred string, tools []*tool) []selector {
+	return matchingNone(selectors, selector.allows, n.names(inferred, tools))
+}
+
+// unmatchedBlocks returns the blocked_tools selectors that match no tool.
+func unmatchedBlocks(n naming, inferred string, tools []*tool) []selector {
+	return matchingNone(n.blocked, selector.blocks, n.names(inferred, tools))
+}
+
+func matchingNone(selectors []selector, applies func(selector, toolName) bool, names []toolName) []selector {
+	return slices.DeleteFunc(slices.Clone(selectors), func(s selector) bool {
+		return slices.ContainsFunc(names, func(name toolName) bool { return applies(s, name) })
+	})
+}
+
+const (
+	maxPatternLength = 16 << 10
+	// A selector gets regexAllowance for each name, and may fall regexPatience behind.
+	regexAllowance = time.Millisecond
+	regexPatience  = time.Second
+)
+
+// The engine reports a match that it gave up on as no match, so the opposite
+// question is asked too: if both say no, the answer is unknown.
+const regexTester = `(pattern => {
+	const found = new RegExp(pattern), absent = new RegExp("^(?![^]*?(?:" + pattern + "))");
+	return name => found.test(name) || (absent.test(name) ? false : null);
+})`
+
+type guardedRegex struct {
+	source  string
+	inDoubt bool // the answer that allows less
+
+	mu      sync.Mutex
+	runtime *goja.Runtime
+	test    goja.Callable
+	behind  time.Duration
+	gaveUp  bool // nothing can stop test, so it may still be running; it is never called again
+}
+
+func regexMatcher(pattern, source string, inDoubt bool) (func(name string) bool, error) {
+	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0))) // A match that never ends must not hold the only thread.
+	g := &guardedRegex{source: source, inDoubt: inDoubt, runtime: goja.New()}
+	tester, err := g.runtime.RunString(regexTester)
+	if err != nil {
+		return nil, err
+	}
+	compile, _ := goja.AssertFunction(tester)
+	test, err := compile(nil, g.runtime.ToValue(pattern))
+	if err != nil {
+		_, reason, _ := strings.Cut(err.Error(), "error parsing regexp: ")
+		reason, _, _ = strings.Cut(reason, " in `")
+		return nil, errors.New(reason + `; correct it, or use {"glob": "…"} for wildcards`)
+	}
+	g.test, _ = goja.AssertFunction(test)
+	return g.matches, nil
+}
+
+func (g *guardedRegex) matches(name string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.gaveUp {
+		return g.inDoubt
+	}
+	var answer any
+	var took time.Duration
+	done := whenDone(func() {
+		defer func() { recover() }()
+		start := time.Now()
+		if value, err := g.test(nil, g.runtime.ToValue(name)); err == nil {
+			answer, took = value.Export(), time.Since(start)
+		}
+	})
+	if g.behind > regexPatience || !closedWithin(done, regexPatience) {
+		g.gaveUp = true
+		logf("the selector %s takes too long, so its tools stay hidden; simplify it, and restart jsmcp", g.source)
+		return g.inDoubt
+	}
+	g.behind = max(0, g.behind+took-regexAllowance)
+	if matched, ok := answer.(bool); ok {
+		return matched
+	}
+	return g.inDoubt
 }

@@ -1,12 +1,16 @@
-// Child processes: starting one on pipes, and stopping it with all it started.
+// Child processes: finding a command, starting it on pipes, and stopping it with all it started.
 
 package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -66,12 +70,6 @@ func startChild(p program, stderr io.Writer) (*child, error) {
 	return c, nil
 }
 
-func closeFiles(files ...*os.File) {
-	for _, file := range files {
-		file.Close()
-	}
-}
-
 // stop closes stdin, then asks the whole tree to end, then kills it, allowing
 // grace after each of the first two.
 func (c *child) stop(grace time.Duration) {
@@ -96,4 +94,42 @@ func (c *child) obituary() *os.ProcessState {
 	}
 	closedWithin(c.stderrRead, 200*time.Millisecond) // A descendant may hold it open.
 	return c.status
+}
+
+// findCommand resolves a command as the child would: on its own PATH, from its own folder.
+func findCommand(command, searchPath, dir string) (string, error) {
+	if info, err := os.Stat(dir); dir != "" && (err != nil || !info.IsDir()) {
+		return "", fmt.Errorf("its cwd %q is not a folder; create it, or correct \"cwd\"", dir)
+	}
+	hasFolder := filepath.Base(command) != command
+	folders := filepath.SplitList(searchPath)
+	if hasFolder {
+		folders = []string{""}
+	}
+	notExecutable := ""
+	for _, folder := range folders {
+		path := filepath.Join(folder, command)
+		if !filepath.IsAbs(path) {
+			path, _ = filepath.Abs(filepath.Join(dir, path))
+		}
+		found, err := exec.LookPath(path)
+		if err == nil {
+			return found, nil
+		}
+		if errors.Is(err, fs.ErrPermission) {
+			notExecutable = path
+		}
+	}
+	switch first, _, severalWords := strings.Cut(command, " "); {
+	case notExecutable != "":
+		return "", fmt.Errorf("%q may not be run; make it executable (chmod +x), or name its interpreter first", notExecutable)
+	case severalWords:
+		// Only the first word is shown, as the rest may hold a secret.
+		return "", fmt.Errorf("the command %q was not found. If that is a whole command line, keep only the program in \"command\" and put each argument in \"args\"", first+" …")
+	case strings.HasPrefix(command, "~"):
+		return "", fmt.Errorf("the command %q was not found, as no shell expands \"~\"; write ${HOME} instead", command)
+	case hasFolder:
+		return "", fmt.Errorf("the command %q was not found; correct the path in \"command\"", command)
+	}
+	return "", fmt.Errorf("the command %q was not found on PATH; install it, or give its full path in \"command\"", command)
 }

@@ -1,11 +1,114 @@
-// Serving one host, over any front. The era is decided for each request.
+// The server side of MCP, for one host over any front. The era is decided for each request.
 
 package main
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
 	"sync/atomic"
+	"time"
 )
+
+// checkModernMeta refuses a modern request that lacks what every one must carry.
+func checkModernMeta(m *message) error {
+	meta := m.params.child("_meta")
+	if _, ok := asString(meta.get(metaVersion)); !ok {
+		return rpcErrorf(codeInvalidParams, "_meta needs the string %q", metaVersion)
+	}
+	if meta.child(metaCapabilities) == nil {
+		return rpcErrorf(codeInvalidParams, "_meta needs the object %q", metaCapabilities)
+	}
+	return nil
+}
+
+func servedVersions() []string { return slices.Concat([]string{modernVersion}, legacyVersions) }
+
+func unsupportedVersion(requested string) error {
+	refusal := rpcErrorf(codeUnsupportedVersion, "jsmcp does not serve protocol version %q this way", shorten(requested, 100))
+	refusal.Data = encode(versionMismatch{servedVersions(), requested})
+	return refusal
+}
+
+// checkModern makes the checks in the order that the spec gives their errors.
+func checkModern(m *message) error {
+	if err := checkModernMeta(m); err != nil {
+		return err
+	}
+	if requested := m.params.child("_meta").text(metaVersion); requested != modernVersion {
+		return unsupportedVersion(requested)
+	}
+	if !slices.Contains([]string{methodDiscover, methodListTools, methodCallTool, methodListen}, m.method) {
+		return unknownMethod(m)
+	}
+	return nil
+}
+
+func unknownMethod(m *message) error {
+	return rpcErrorf(codeMethodNotFound, "jsmcp has no method %q", shorten(m.method, 100))
+}
+
+// negotiate picks the version of a legacy session.
+func negotiate(initialize object) string {
+	if asked := initialize.text("protocolVersion"); isLegacyVersion(asked) {
+		return asked
+	}
+	return newestLegacyVersion
+}
+
+// answerPlain answers any request but a tool call or a subscription. A modern
+// one must have passed checkModern.
+func answerPlain(m *message, instructions string) (object, error) {
+	capabilities := field{"capabilities", json.RawMessage(`{"tools":{}}`)}
+	switch m.method {
+	case methodPing:
+		return object{}, nil
+	case methodInitialize:
+		return object{
+			{"protocolVersion", quote(negotiate(m.params))},
+			capabilities,
+			{"serverInfo", productInfo()},
+			{"instructions", quote(instructions)},
+		}, nil
+	case methodDiscover:
+		result := object{{"supportedVersions", encode(servedVersions())}, capabilities, {"instructions", quote(instructions)}}
+		return cacheable(result, time.Minute, "private"), nil // The instructions follow the preset.
+	case methodListTools:
+		if !isAbsent(m.params.get("cursor")) {
+			return nil, rpcErrorf(codeInvalidParams, "jsmcp gave out no cursor: its tools fit on one page")
+		}
+		result := object{{"tools", ownTools()}}
+		if isModern(m) {
+			return cacheable(result, time.Hour, "public"), nil
+		}
+		return result, nil
+	}
+	return nil, unknownMethod(m)
+}
+
+func cacheable(result object, lifetime time.Duration, cacheScope string) object {
+	return modernResult(append(result, field{"ttlMs", integer(lifetime.Milliseconds())}, field{"cacheScope", quote(cacheScope)}))
+}
+
+// modernResult adds what every modern result carries.
+func modernResult(result object) object {
+	if result.get("resultType") == nil {
+		result = result.with("resultType", quote("complete"))
+	}
+	return result.with("_meta", result.child("_meta").with(metaServerInfo, productInfo()).json())
+}
+
+// holdSubscription serves subscriptions/listen until ending closes. The five
+// tools never change, so it acknowledges an empty set.
+func holdSubscription(r *request, ending <-chan struct{}) {
+	tag := field{"_meta", object{{metaSubscription, r.id}}.json()}
+	r.notify(methodAcknowledged, object{tag, {"notifications", object{}.json()}})
+	select {
+	case <-ending:
+	case <-r.ctx.Done():
+	}
+	r.reply(modernResult(object{tag}), nil)
+}
 
 // maxOpenRequests bounds what one host can have waiting.
 const maxOpenRequests = 4096
@@ -106,4 +209,32 @@ func (h *host) callTool(r *request, traits *hostTraits) (object, error) {
 	}
 	defer reports.sendTo(r)()
 	return call(r.ctx)
+}
+
+// drainGrace is how long work that was taken may go on once no more can come.
+const drainGrace = 3 * time.Second
+
+// serveStdio serves a peer until stdin ends, stdout breaks or ctx does. Then
+// it calls finish, whose context bounds the wait for open requests.
+func serveStdio(ctx context.Context, p *peer, limit int, finish func(grace context.Context)) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	in, out, restore := ownStdio()
+	defer restore()
+	lines := newLineStream(in, out, limit)
+	writing := whenDone(func() {
+		p.writeTo(lines)
+		p.close(errClosed)
+		hangUp()
+	})
+	select {
+	case <-whenDone(func() { p.readFrom(lines) }):
+		p.failPending(errClosed) // The host can answer no question now.
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(ctx, drainGrace)
+	defer cancel()
+	finish(grace)
+	p.finish(errClosed)
+	closedWithin(writing, drainGrace)
 }

@@ -1,9 +1,11 @@
-// MCP toward a host, in both eras.
+// MCP toward a host in both eras, and the five tools as a model meets them.
 
 package main
 
 import (
 	"encoding/json"
+	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -115,4 +117,149 @@ func TestAQuestionThatMayBeForAnotherHostIsDeclined(t *testing.T) {
 	second.until(`return "hanging" in odd`)
 	wantJSON(t, second.value(`return (await odd.elicit()).result`), `{"action":"decline"}`)
 	wantEqual(t, "the number of questions", len(first.unasked)+len(second.unasked), 0)
+}
+
+func TestFiveToolsInUnder4kB(t *testing.T) {
+	t.Parallel()
+	listed := homeWith(t, J{}).connect().request("tools/list", J{}).Result
+	var list struct{ Tools []struct{ Name string } }
+	json.Unmarshal(listed, &list)
+	wantEqual(t, "the tools", fmt.Sprint(list.Tools), "[{list_servers} {list_tools} {execute_code} {fetch_logs} {clear_logs}]")
+	if t.Logf("%d bytes", len(listed)); len(listed) >= 4000 {
+		t.Error("that is too long")
+	}
+}
+
+func TestReturnedValues(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{}).connect()
+	for code, want := range map[string]string{
+		``:                                      `{"value":null}`,
+		`return data`:                           `{"value":null}`,
+		`return [1]`:                            `{"value":[1]}`,
+		`return {z: "<", a: undefined}`:         `{"z":"<","a":null}`,
+		`return 2n ** 64n`:                      `{"value":"18446744073709551616"}`,
+		`return [NaN, 1e21, -0, 0.1 + 0.2]`:     `{"value":[null,1e+21,0,0.30000000000000004]}`,
+		`const a = {}; a.a = a; return a`:       `{"a":"[Circular]"}`,
+		`const a = {}; return [a, a]`:           `{"value":[{},{}]}`,
+		`return {f: function go() {}}`:          `{"f":"[Function go]"}`,
+		`return new Date(0)`:                    `{"value":"1970-01-01T00:00:00.000Z"}`,
+		`return new Map([["a", new Set([1])]])`: `{"a":[1]}`,
+		`return new TypeError("no")`:            `{"name":"TypeError","message":"no","stack":"TypeError: no\n    at <anonymous> (script:1:8)"}`,
+		`return (function () { return this })() === undefined`: `{"value":true}`,
+
+		"```js\nreturn 1\n```":                 `{"value":1}`,
+		`async () => { return 1 }`:             `{"value":1}`,
+		`async function main() { return 1 }`:   `{"value":1}`,
+		`(async () => { return 1 })();`:        `{"value":1}`,
+		`return 1 // with no line break after`: `{"value":1}`,
+	} {
+		reply := host.call("execute_code", J{"code": code})
+		wantEqual(t, code, string(reply.Structured), want)
+		wantEqual(t, "the text of "+code, reply.text(), want+"\n")
+	}
+	wantJSON(t, host.call("execute_code", J{"code": "return data.a", "data": `{"a": 1}`, "timeoutMs": "60000"}).Structured, `{"value":1}`)
+	wantJSON(t, host.call("execute_code", J{"code": "return data", "data": "[text"}).Structured, `{"value":"[text"}`)
+}
+
+func TestAFailureCanBeRepairedFromItsReply(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, withPlain(nil)).connect()
+	wantJSON(t, host.failure("console.log('at', {n: 1});\nfor (const i of [1, 2]) await up.echo({i});\n  await up.fail({text: 'no'})"), `{
+		"error": "no", "line": 3, "column": 16, "logs": ["at { n: 1 }"],
+		"calls": [{"server": "up", "tool": "echo", "outcome": "ok", "count": 2},
+			{"server": "up", "tool": "fail", "outcome": "error", "count": 1, "args": "{\"text\":\"no\"}"}]}`)
+	for code, parts := range map[string][]string{
+		`await upp.echo({})`:              {"Did you mean up?"},
+		`await up.ecko({})`:               {"Did you mean echo?"},
+		`const a: string = "x"`:           {"TypeScript", `"line":1`},
+		`import fs from "fs"`:             {"no modules"},
+		`require("fs")`:                   {"no modules"},
+		`await fetch("x")`:                {"no network"},
+		"```\n\nconst a = {}; a.b.c\n```": {"'c' of a.b", `"line":3`},
+		`up.echo({}).list.map(String)`:    {"await missing"},
+		`await up.echo("text")`:           {"must be an object"},
+		`if (1) {`:                        {"still open"},
+		`for (let i = 0; i < 2000; i++) { console.log(i); await up[i % 2 ? "echo" : "seen"]({}) } throw 1`: {`"count":990`, `"1999"]`},
+	} {
+		wantContains(t, host.failure(code), parts...)
+	}
+	timedOut := host.call("execute_code", J{"code": "await up.echo({}); console.log('so far');\nawait up.sleep({ms: 600000})", "timeoutMs": 2000})
+	wantContains(t, timedOut.text(), "timed out", `"line":2`, `"logs":["so far"]`, `"tool":"sleep","outcome":"unknown"`)
+}
+
+func TestBadArgumentsSayHowToFixTheCall(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{}).connect()
+	for args, fix := range map[*J]string{
+		{}:                                "must be a string",
+		{"code": "", "timeoutMs": 0}:      "from 1 to 300000",
+		{"code": "", "timeoutMs": 300001}: "from 1 to 300000",
+		{"code": "", "timeoutMs": "NaN"}:  "from 1 to 300000",
+	} {
+		reply := host.call("execute_code", *args)
+		wantContains(t, reply.text(), fix)
+		wantEqual(t, "isError", reply.IsError, true)
+	}
+	wantRefusal(t, host.request("tools/call", J{"name": "read_file"}), -32602, "execute_code")
+	wantRefusal(t, host.request("tools/call", J{"name": "list_servers", "arguments": 1}), -32602, "must be an object")
+}
+
+func TestLogs(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{}).connect()
+	wantJSON(t, host.value(`const a = {n: 1n, m: new Map([[1, "x"]])}; a.a = a; console.warn("%d things", 2, a); console.table([{a: 1}])`), `{"value":null}`)
+	logs := regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z`).ReplaceAll(host.call("fetch_logs", J{}).Structured, []byte("TIME"))
+	wantJSON(t, logs, `{"logs": [
+		{"id": 1, "level": "warn", "message": "2 things { n: 1n, m: Map(1) { '1' => 'x' }, a: [Circular] }", "timestamp": "TIME"},
+		{"id": 2, "level": "log", "message": "(index) | a\n0 | 1", "timestamp": "TIME"}]}`)
+	wantJSON(t, host.call("fetch_logs", J{}).Structured, `{"logs":[]}`)
+	host.value(`console.debug(1)`)
+	wantJSON(t, host.call("clear_logs", J{}).Structured, `{"cleared":1}`)
+}
+
+func TestTheOutputBudget(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, withPlain(J{"output_kb": 4})).connect()
+	large := host.value(`return {rows: Array.from({length: 200000}, (_, id) => ({id, name: "row " + id}))}`)
+	wantContains(t, large, `"truncated":true`, `"bytes":6577790`, `{\"rows\":[{\"id\":0`, "jsmcp.last", "{rows: {id: number, name: string}[] /* 200000 items */}")
+	host.failure(`throw 1`)
+	wantJSON(t, host.value(`return jsmcp.last.rows.at(-1)`), `{"id":199999,"name":"row 199999"}`)
+
+	failed := host.failure(`for (let i = 0; i < 20; i++) console.log(i, "\n".repeat(i ? 400 : 9000)); throw new Error("x".repeat(9000))`)
+	texts, lines := []string{large, failed}, 0
+	for lines < 20 && len(texts) < 30 {
+		fetched := string(host.call("fetch_logs", J{}).Structured)
+		texts, lines = append(texts, fetched), lines+strings.Count(fetched, `"id"`)
+	}
+	wantEqual(t, "the number of lines", lines, 20)
+	for _, text := range texts {
+		if len(text) > 4<<10 {
+			t.Errorf("%d bytes: %s", len(text), shorten(text, 100))
+		}
+	}
+	unbounded := homeWith(t, withPlain(J{"output_kb": 0})).connect()
+	wantEqual(t, "the length", len(unbounded.value(`return "x".repeat(1e6)`)), 1e6+len(`{"value":""}`))
+}
+
+func TestMediaBecomeContent(t *testing.T) {
+	t.Parallel()
+	reply := homeWith(t, withPlain(nil)).connect().call("execute_code", J{"code": `
+		const image = {type: "image", data: "AAAA".repeat(1e5), mimeType: "image/png"};
+		const {text, content} = await up.result({result: {content: [image]}});
+		return {text, deep: [content], sound: {type: "audio", data: "AAAA", mimeType: "audio/wav"}, broken: {...image, data: "?"}}`})
+	wantJSON(t, reply.Structured, `{"text": "[image:image/png]", "deep": [["[image:image/png]"]], "sound": "[audio:audio/wav]",
+		"broken": {"type": "image", "data": "?", "mimeType": "image/png"}}`)
+	wantEqual(t, "the blocks", fmt.Sprint(reply.Content[1:]), "[{image  "+strings.Repeat("AAAA", 1e5)+" image/png} {audio  AAAA audio/wav}]")
+}
+
+func TestStateIsSavedWhenAScriptReturns(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{}).connect()
+	wantJSON(t, host.value(`return [jsmcp.last, jsmcp.state]`), `{"value":[null,{}]}`)
+	host.value(`jsmcp.state.n = 1`)
+	host.failure(`jsmcp.state.n = 2; throw 1`)
+	wantContains(t, host.failure(`jsmcp.state = []`), "must be an object")
+	host.value(`return "untouched"`)
+	wantJSON(t, host.value(`return [jsmcp.last, jsmcp.state]`), `{"value":["untouched",{"n":1}]}`)
 }

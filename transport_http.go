@@ -1,19 +1,190 @@
-// The Streamable HTTP transport, in both eras: each request is a POST, whose
-// answer is JSON or a stream of events.
+// The HTTP transports: Streamable HTTP in both eras, where each request is a POST,
+// and the HTTP+SSE of 2024-11-05, where a lost stream is a lost session.
 
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"mime"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
+
+const eventStreamType = "text/event-stream"
+
+func isEventStream(response *http.Response) bool {
+	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
+	return response.StatusCode/100 == 2 && mediaType == eventStreamType
+}
+
+// An eventReader reads one stream, and then the streams that resume it.
+type eventReader struct {
+	limit  int
+	lastID string        // of the last whole event
+	retry  time.Duration // how long the server wants us to wait before resuming
+
+	in       *bufio.Reader
+	afterCR  bool // a line feed that comes next ends no line
+	skipping bool // the rest of this event is past the limit
+}
+
+func (r *eventReader) start(body io.Reader) {
+	r.in, r.afterCR, r.skipping = bufio.NewReaderSize(body, 16<<10), false, false
+}
+
+// read returns the data of the next message event that has any.
+func (r *eventReader) read() ([]byte, error) {
+	for {
+		name, data, err := r.event()
+		if err != nil || (name == "" || name == "message") && kindOf(data) != 0 {
+			return data, err
+		}
+	}
+}
+
+// event returns the next event. One that the stream cut short does not count.
+func (r *eventReader) event() (name string, data []byte, err error) {
+	for id := r.lastID; ; {
+		line, err := readLimited(r.limit+len("data: "), r.piece)
+		if err != nil {
+			r.skipping = true
+			return "", nil, err
+		}
+		key, value, _ := bytes.Cut(bytes.TrimPrefix(line, []byte("\uFEFF")), []byte(":"))
+		value = bytes.TrimPrefix(value, []byte(" "))
+		switch key := string(key); {
+		case len(line) == 0:
+			r.lastID, r.skipping = id, false
+			return name, data, nil
+		case key == "event":
+			name = string(value)
+		case key == "id" && !bytes.ContainsFunc(value, func(r rune) bool { return r < ' ' }):
+			id = string(value)
+		case key == "retry":
+			if ms, err := strconv.ParseUint(string(value), 10, 32); err == nil {
+				r.retry = time.Duration(ms) * time.Millisecond
+			}
+		case key != "data" || r.skipping:
+		case data == nil:
+			data = append([]byte{}, value...)
+		case len(data)+len(value) >= r.limit:
+			r.skipping = true
+			return "", nil, describeTooLarge(r.limit, data[:min(len(data), 256)], nil)
+		default:
+			data = append(append(data, '\n'), value...)
+		}
+	}
+}
+
+// piece returns as much of the current line as has arrived. Lines end in CR, LF or both.
+func (r *eventReader) piece() (text []byte, more bool, err error) {
+	first, err := r.in.Peek(1)
+	if err != nil {
+		return nil, false, err
+	}
+	if r.afterCR && first[0] == '\n' {
+		r.in.Discard(1)
+	}
+	text, _ = r.in.Peek(r.in.Buffered())
+	end := bytes.IndexAny(text, "\r\n")
+	if r.afterCR = end >= 0 && text[end] == '\r'; end < 0 {
+		r.in.Discard(len(text))
+		return text, true, nil
+	}
+	r.in.Discard(end + 1)
+	return text[:end], false, nil
+}
+
+var errSessionExpired = errors.New("the server has forgotten the session")
+
+// fetch sends one request, with m as its body if there is one.
+func (l *link) fetch(ctx context.Context, method, url string, header http.Header, m *message) (*http.Response, error) {
+	var body io.Reader
+	if m != nil {
+		body = bytes.NewReader(m.json())
+		header.Set("Content-Type", "application/json")
+	}
+	request, err := http.NewRequestWithContext(ctx, method, url, body)
+	if err != nil {
+		return nil, notSentError{errors.New("its \"url\" is not valid")}
+	}
+	request.Header = header
+	response, err := l.remote.do(request)
+	// A refusal of one tool, or one broken exchange, says nothing of the session.
+	if wasNotSent(err) && ctx.Err() == nil && (!needsLogin(err) || l.remote.loginPending()) {
+		l.retire(err)
+	}
+	return response, err
+}
+
+// exchangeContext ends with the link, and with ctx until answered is called.
+// Cancelling an answered request would cost its connection.
+func (l *link) exchangeContext(ctx context.Context) (_ context.Context, answered func() bool, cancel func()) {
+	exchange, end := context.WithCancel(context.WithoutCancel(ctx))
+	answered = context.AfterFunc(ctx, end)
+	unlink := context.AfterFunc(l.peer.ctx, end)
+	return exchange, answered, func() {
+		answered()
+		unlink()
+		end()
+	}
+}
+
+// discardBody reads a short body to its end, so that the connection is used again.
+func discardBody(response *http.Response) {
+	io.CopyN(io.Discard, response.Body, 64<<10)
+	response.Body.Close()
+}
+
+// An httpRefusal is an answer with the wrong status or type.
+type httpRefusal struct {
+	status int
+	text   string
+	// refusal is nil if the request may have run, as behind a gateway's timeout.
+	refusal error
+}
+
+func (e *httpRefusal) Error() string { return e.text }
+func (e *httpRefusal) Unwrap() error { return e.refusal }
+
+func hasStatus(err error, status int) bool {
+	refusal, ok := errors.AsType[*httpRefusal](err)
+	return ok && refusal.status == status
+}
+
+// refusalOf reads why the server did not serve a request.
+func (l *link) refusalOf(response *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	e := &httpRefusal{status: response.StatusCode}
+	e.text = fmt.Sprintf("the server answered HTTP %d %s", e.status, http.StatusText(e.status))
+	detail := ""
+	if m, err := parseMessage(body); err == nil && m.err != nil {
+		detail, e.refusal = m.err.Message, m.err
+	} else if e.status/100 == 4 {
+		e.refusal = &rpcError{Message: e.text}
+	}
+	switch {
+	case detail != "":
+	case e.status/100 == 2:
+		detail = "that is no MCP answer; check its \"url\""
+	case !strings.Contains(response.Header.Get("Content-Type"), "html"):
+		detail = string(body)
+	}
+	if detail = shorten(oneLine(l.secrets.mask(detail)), 1000); detail != "" {
+		e.text += ": " + detail
+	}
+	return e
+}
 
 type httpLink struct {
 	*link
@@ -248,4 +419,78 @@ func (h *httpLink) endSession() {
 	if response, err := h.fetch(ctx, http.MethodDelete, h.launch.url, header, nil); err == nil {
 		response.Body.Close()
 	}
+}
+
+func openSSE(ctx context.Context, l *link) error {
+	// The stream outlives ctx, which bounds only the wait for the endpoint.
+	defer context.AfterFunc(ctx, func() { l.peer.close(context.Cause(ctx)) })()
+	stream, err := l.fetch(l.peer.ctx, http.MethodGet, l.launch.url, http.Header{"Accept": {eventStreamType}}, nil)
+	if err != nil {
+		return err
+	}
+	l.release = func() { stream.Body.Close() }
+	if !isEventStream(stream) {
+		return l.refusalOf(stream)
+	}
+	events := &eventReader{limit: l.limit}
+	events.start(stream.Body)
+	target, err := awaitEndpoint(events, stream.Request.URL)
+	if err != nil {
+		return err
+	}
+	l.watching.Store(true)
+	l.peer.send = func(ctx context.Context, m *message) error {
+		if !m.isRequest() {
+			return postToEndpoint(ctx, l, target, m)
+		}
+		// Some servers answer the POST only when the work is done.
+		go func() {
+			ctx, answered, cancel := l.exchangeContext(ctx)
+			defer cancel()
+			answered() // The answer comes on the stream, and may beat this exchange's end.
+			if err := postToEndpoint(ctx, l, target, m); err != nil {
+				l.peer.settle(m.id, nil, err)
+			}
+		}()
+		return nil
+	}
+	go func() {
+		l.peer.readFrom(events)
+		l.peer.close(errors.New("the server's event stream ended"))
+	}()
+	return nil
+}
+
+// awaitEndpoint reads where messages are to be posted.
+func awaitEndpoint(events *eventReader, base *url.URL) (string, error) {
+	for {
+		name, data, err := events.event()
+		if err != nil {
+			return "", fmt.Errorf("the event stream ended before it named an endpoint: %w", err)
+		}
+		if name != "endpoint" {
+			continue
+		}
+		target, err := base.Parse(strings.TrimSpace(string(data)))
+		if err != nil || webOrigin(target) != webOrigin(base) {
+			return "", errors.New("the server's endpoint is not on the origin of its \"url\", so nothing was sent there")
+		}
+		return target.String(), nil
+	}
+}
+
+func postToEndpoint(ctx context.Context, l *link, target string, m *message) error {
+	response, err := l.fetch(ctx, http.MethodPost, target, http.Header{}, m)
+	if err != nil {
+		return err
+	}
+	defer discardBody(response)
+	switch {
+	case response.StatusCode/100 == 2:
+		return nil
+	case response.StatusCode == http.StatusNotFound:
+		l.retire(errSessionExpired)
+		return notSentError{errSessionExpired}
+	}
+	return l.refusalOf(response)
 }

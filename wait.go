@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"math/rand/v2"
+	"os"
 	"time"
 )
 
@@ -64,5 +65,11 @@ func isClosed(done <-chan struct{}) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+func closeFiles(files ...*os.File) {
+	for _, file := range files {
+		file.Close()
 	}
 }

@@ -1,13 +1,18 @@
-// The everyday globals that goja lacks, and the methods that it gets wrong.
-// They are written in js/, and a Runtime loads a file when it first needs it.
+// The everyday globals that goja lacks. Each loads from js/ when it is first used.
 
 package main
 
 import (
+	"cmp"
+	"crypto/rand"
 	"embed"
+	"net/netip"
+	"os"
 	"strings"
 	"sync"
 	"time"
+	_ "time/tzdata" // the binary is copied to machines without zone files
+	"unicode/utf8"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/parser"
@@ -64,14 +69,6 @@ func compileEveryday(name string) *goja.Program {
 	program := orThrow(goja.CompileAST(tree, true))
 	everydayPrograms.Store(name, program)
 	return program
-}
-
-// orThrow passes an error on as goja expects of a native function: by a panic.
-func orThrow[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 // An everydayLoader is one Runtime's set of loaded files. A name is looked up
@@ -178,3 +175,56 @@ func (l *everydayLoader) Has(name string) bool        { return everydayFile(name
 func (l *everydayLoader) Set(string, goja.Value) bool { return false }
 func (l *everydayLoader) Delete(string) bool          { return false }
 func (l *everydayLoader) Keys() []string              { return nil }
+
+// exportEverydayNatives fills the object that require("go") returns.
+func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.Time) {
+	export := func(name string, f func(argument goja.Value) any) {
+		exports.Set(name, func(call goja.FunctionCall) goja.Value { return vm.ToValue(f(call.Argument(0))) })
+	}
+	export("encodeUTF8", func(text goja.Value) any { return vm.NewArrayBuffer([]byte(text.String())) })
+	export("decodeUTF8", func(array goja.Value) any {
+		bytes, _ := array.Export().([]byte)
+		return decodeUTF8(bytes)
+	})
+	export("randomBytes", func(count goja.Value) any {
+		bytes := make([]byte, count.ToInteger())
+		rand.Read(bytes)
+		return vm.NewArrayBuffer(bytes)
+	})
+	export("usualIPv6", func(text goja.Value) any {
+		if address, _ := netip.ParseAddr(text.String()); address.Is6() && address.Zone() == "" {
+			return address.String()
+		}
+		return nil
+	})
+	export("elapsed", func(goja.Value) any { return time.Since(started).Seconds() * 1000 })
+	export("localZoneName", func(goja.Value) any {
+		link, _ := os.Readlink("/etc/localtime")
+		_, name, _ := strings.Cut(link, "zoneinfo/")
+		return cmp.Or(strings.TrimPrefix(time.Local.String(), "Local"), name)
+	})
+	// A zone is a function from a time to its abbreviation and offset in seconds, or null if unknown.
+	export("zone", func(name goja.Value) any {
+		zone, err := time.LoadLocation(name.String())
+		if err != nil {
+			return nil
+		}
+		return func(call goja.FunctionCall) goja.Value {
+			return vm.NewArray(time.UnixMilli(call.Argument(0).ToInteger()).In(zone).Zone())
+		}
+	})
+}
+
+// decodeUTF8 gives one U+FFFD for a character that was cut short, where Go would give one per byte.
+func decodeUTF8(bytes []byte) string {
+	var text strings.Builder
+	for len(bytes) > 0 {
+		char, size := utf8.DecodeRune(bytes)
+		for char == utf8.RuneError && size < len(bytes) && !utf8.FullRune(bytes[:size+1]) {
+			size++
+		}
+		text.WriteRune(char)
+		bytes = bytes[size:]
+	}
+	return text.String()
+}

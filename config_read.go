@@ -1,0 +1,535 @@
+// Finding the config file, and what each of its keys means.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+)
+
+var errNoConfig = errors.New("there is no config file")
+
+func configFolder() (string, error) {
+	if base := os.Getenv("XDG_CONFIG_HOME"); base != "" {
+		return filepath.Abs(filepath.Join(base, "jsmcp"))
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no config folder, as %v; set it or XDG_CONFIG_HOME", err)
+	}
+	return filepath.Join(home, ".config", "jsmcp"), nil
+}
+
+// defaultConfigPath finds the config folder's one file.
+func defaultConfigPath() (string, error) {
+	folder, err := configFolder()
+	if err != nil {
+		return "", fmt.Errorf("%w: %v", errNoConfig, err)
+	}
+	var found []string
+	for _, name := range []string{"config.json", "config.yaml", "config.yml"} {
+		// A dangling link counts, so that it is reported and not passed over.
+		if _, err := os.Lstat(filepath.Join(folder, name)); err == nil {
+			found = append(found, name)
+		} else if errors.Is(err, fs.ErrPermission) {
+			return "", fmt.Errorf("cannot look into %s: %v", folder, errors.Unwrap(err))
+		}
+	}
+	switch len(found) {
+	case 0:
+		return "", fmt.Errorf("%w in %s. Create config.json or config.yaml there, or pass --config FILE. A minimal config.json:\n  %s", errNoConfig, folder, minimalConfig)
+	case 1:
+		return filepath.Join(folder, found[0]), nil
+	}
+	return "", fmt.Errorf("%s holds %s; keep only one of them", folder, strings.Join(found, " and "))
+}
+
+// loadConfig reads the file at path, or the config folder's own if path is "".
+func loadConfig(path string) (*config, error) {
+	own, err := defaultConfigPath()
+	if path == "" && err != nil {
+		return nil, err
+	}
+	if path, err = filepath.Abs(cmp.Or(path, own)); err != nil {
+		return nil, err
+	}
+	text, err := readSmallFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config %s: %w", path, err)
+	}
+	info, _ := os.Stat(path)
+	ownInfo, _ := os.Stat(own)
+	return parseConfig(path, text, os.SameFile(info, ownInfo))
+}
+
+func parseConfig(path, text string, isDefault bool) (*config, error) {
+	r := &configReader{config: emptyConfig(), byName: map[string]*serverConfig{}, reported: map[string]int{}}
+	r.path, r.isDefault = path, isDefault
+	if root, err := parseTree(path, text); err != nil {
+		r.errorf(err.line, "%s", err.message)
+	} else {
+		r.readRoot(root)
+	}
+	slices.SortStableFunc(r.problems, func(a, b problem) int { return cmp.Compare(a.Line, b.Line) })
+	r.problems = slices.Compact(r.problems)
+	if r.reported["error"] > 0 {
+		return nil, &configError{r.problems}
+	}
+	r.warnings = r.problems
+	return r.config, nil
+}
+
+func (r *configReader) readRoot(root *node) {
+	if root.kind != objectNode {
+		r.errorf(root.line, "the config must be an object with \"servers\", such as %s", minimalConfig)
+		return
+	}
+	top := r.section(root)
+	r.readSettings(top.take("jsmcp"))
+	lists := []*node{top.take("servers"), top.take("mcpServers"), r.unwrapServers(top.take("mcp"))}
+	if lists = slices.DeleteFunc(lists, func(n *node) bool { return n == nil }); len(lists) == 0 {
+		r.warnf(root.line, `there are no servers; put them under "servers"`)
+	}
+	slices.SortStableFunc(lists, func(a, b *node) int { return cmp.Compare(a.line, b.line) })
+	for _, list := range lists {
+		for _, server := range r.members(list) {
+			if !r.hasRoom(server.line, len(r.servers), "servers") {
+				return
+			}
+			r.readServer(server)
+		}
+	}
+	r.readPresets(top.take("presets"))
+
+	r.reportUnknownAtTop(top)
+}
+
+// reportUnknownAtTop passes over most keys, as a host's file is full of its own settings.
+func (r *configReader) reportUnknownAtTop(top *section) {
+	for _, n := range top.rest {
+		switch key := foldName(shorten(n.key, 100)); {
+		case n.anchored || strings.Contains(n.key, "."): // a part for YAML to reuse, or an editor's setting
+		case editDistance(key, "presets") <= 2 || key == "profile" || key == "profiles":
+			r.errorf(n.line, `unknown key %q would restrict nothing; write "presets"`, n.key)
+		case key == "limits":
+			r.errorf(n.line, `%q would restrict nothing here; move it under "jsmcp"`, n.key)
+		case key != "tools" && (strings.HasSuffix(key, "tools") || strings.HasSuffix(key, "servers")) && restricts(n):
+			r.errorf(n.line, `%q would restrict nothing here; use a server's "enabled" or "blocked_tools", or "presets"`, n.key)
+		case slices.Contains([]string{"tools", "permission", "permissions", "sandbox"}, key):
+			r.warnf(n.line, `%q is the host's setting, and jsmcp does not apply it; limit tools with "blocked_tools" or "presets"`, n.key)
+		case editDistance(key, "jsmcp") == 1 || editDistance(strings.TrimPrefix(key, "mcp"), "servers") == 1:
+			r.warnf(n.line, "unknown key %q is ignored.%s", n.key, didYouMean(n.key, top.known))
+		}
+	}
+}
+
+// unwrapServers looks inside "mcp", where VS Code's settings and OpenCode 2 have one more level.
+func (r *configReader) unwrapServers(mcp *node) *node {
+	inner := mcp.member("servers")
+	if inner == nil || inner.member("command") != nil || inner.member("url") != nil {
+		return mcp
+	}
+	wrapper := r.section(mcp)
+	wrapper.take("servers")
+	r.reportUnknown(wrapper)
+	return inner
+}
+
+// readSettings reads the "jsmcp" key.
+func (r *configReader) readSettings(n *node) {
+	settings := r.section(n)
+	r.naming.inferPrefix = r.boolean(settings.take("auto_strip_tool_prefixes"), false)
+	r.naming.normalize = r.boolean(settings.take("normalize_tool_names"), false)
+	given := r.section(settings.take("limits"))
+	r.reportUnknown(settings)
+
+	const most = 1 << 20
+	for _, limit := range []struct {
+		key               string
+		value             *int
+		unit, least, most int
+	}{
+		{"memory_mb", &r.limits.memory, megabyte, 1, most},
+		{"tool_calls", &r.limits.toolCalls, 1, 1, 1 << 30},
+		{"concurrent_scripts", &r.limits.concurrentScripts, 1, 1, most},
+		{"message_mb", &r.limits.message, megabyte, 1, most},
+		{"log_kb", &r.limits.log, 1 << 10, 1, most},
+		{"output_kb", &r.limits.output, 1 << 10, 0, most},
+		{"state_mb", &r.limits.state, megabyte, 1, most},
+	} {
+		if n := given.take(limit.key); n.isSet() {
+			*limit.value = r.integer(n, limit.least, limit.most) * limit.unit
+		}
+	}
+	for _, n := range given.rest {
+		r.errorf(n.line, "unknown limit %q; the limits are %s.%s", n.key, strings.Join(given.known, ", "), didYouMean(n.key, given.known))
+	}
+}
+
+const defaultStartTimeout = 5 * time.Second
+
+// reservedWords cannot name a global that strict code can use.
+const reservedWords = ` arguments await break case catch class const continue debugger default delete do else enum eval
+	export extends false finally for function if implements import in Infinity instanceof interface let NaN new null
+	package private protected public return static super switch this throw true try typeof undefined var void while with yield `
+
+// scriptGlobals are the globals that a server's name is likely to hide.
+const scriptGlobals = ` Array atob BigInt Boolean btoa Buffer clearInterval clearTimeout console crypto data Date decodeURI
+	decodeURIComponent encodeURI encodeURIComponent Error escape Function globalThis Intl isFinite isNaN jsmcp JSON Map Math
+	Number Object parseFloat parseInt performance Promise Proxy queueMicrotask Reflect RegExp Set setInterval setTimeout
+	String structuredClone Symbol TextDecoder TextEncoder unescape URL URLSearchParams `
+
+func isAmong(word, words string) bool {
+	for candidate := range strings.FieldsSeq(words) {
+		if candidate == word {
+			return true
+		}
+	}
+	return false
+}
+
+// globalNameFor is what scripts call the server with this key.
+func globalNameFor(key string) string {
+	return strings.Map(func(c rune) rune {
+		if c == '$' || unicode.IsLetter(c) || unicode.IsDigit(c) {
+			return c
+		}
+		return '_'
+	}, key)
+}
+
+func (r *configReader) globalName(n *node) string {
+	name := globalNameFor(n.key)
+	switch other := r.byName[name]; {
+	case name == "" || strings.IndexFunc(name, unicode.IsDigit) == 0:
+		r.errorf(n.line, "the server name %q is no JavaScript identifier; start it with a letter", n.key)
+	case isAmong(name, reservedWords) || name == "__proto__":
+		r.errorf(n.line, "the server name %q is reserved in JavaScript; rename it, say to %s_mcp", n.key, name)
+	case other != nil:
+		r.errorf(n.line, "the servers %q and %q (line %d) would both be %s in scripts; rename one", n.key, other.key, other.line, name)
+	case name != n.key:
+		r.warnf(n.line, "scripts know the server %q as %s", n.key, name)
+	case isAmong(name, scriptGlobals):
+		r.warnf(n.line, "the server %q hides the global of that name from scripts; rename it if they need both", name)
+	}
+	return name
+}
+
+func (r *configReader) readServer(n *node) {
+	s := &serverConfig{name: r.globalName(n), key: n.key, line: n.line, timeout: defaultStartTimeout, naming: r.naming}
+	r.servers, r.byName[s.name], r.byName[s.key] = append(r.servers, s), s, s
+	if n.kind != objectNode {
+		r.errorf(n.line, `the server %q must be an object with a "command" or a "url"`, n.key)
+		return
+	}
+	r.current = &s.launch
+	defer func() { r.current = nil }()
+
+	fields := r.section(n)
+	s.description = r.text(fields.take("description"))
+	enabled, disabled := r.boolean(fields.take("enabled"), true), r.boolean(fields.take("disabled"), false)
+	s.enabled = enabled && !disabled
+	timeout := fields.take("timeout")
+	if timeout.isSet() && timeout.kind == objectNode {
+		timeout = timeout.member("startup") // OpenCode 2 has one for each phase
+	}
+	if timeout.isSet() {
+		s.timeout = cmp.Or(time.Duration(r.integer(timeout, 0, math.MaxInt32))*time.Millisecond, s.timeout)
+	}
+	switch r.choice(fields.take("protocol"), "auto", "legacy", "modern", modernVersion) {
+	case "legacy":
+		s.launch.protocol = protocolLegacy
+	case "modern", modernVersion:
+		s.launch.protocol = protocolModern
+	}
+	r.readNaming(fields, &s.naming)
+	r.readLaunch(n, fields)
+	r.reportUnknown(fields)
+}
+
+func (r *configReader) readNaming(fields *section, into *naming) {
+	if n := fields.take("strip_tool_prefix"); n.isSet() {
+		text, infer, isBoolean := r.booleanOrText(n)
+		if into.inferPrefix = infer; !isBoolean {
+			into.prefix = text
+		}
+	}
+	into.normalize = r.boolean(fields.take("normalize_tool_names"), into.normalize)
+	if n := fields.take("blocked_tools"); n.isSet() && (n.kind != scalarNode || n.text != "") {
+		var all bool
+		if into.blocked, all, _ = r.readRule(n, true); all {
+			r.errorf(n.line, `%q takes the tools to block; to block all of them, set "enabled" to false`, n.key)
+		}
+	}
+}
+
+// readLaunch reads how to reach a server.
+func (r *configReader) readLaunch(server *node, fields *section) {
+	typed := fields.take("type")
+	command, args, cwd := fields.take("command"), fields.take("args"), fields.take("cwd")
+	env, environment := fields.take("env"), fields.take("environment")
+	address, headers, helper := fields.take("url"), fields.take("headers"), fields.take("headersHelper")
+	oauth := fields.take("oauth")
+	if oauth == nil && server.member("auth").member("CLIENT_ID") != nil {
+		oauth = fields.take("auth") // Cursor's form
+	}
+
+	if typed.isSet() && typed.text == "ws" {
+		r.breakf(typed.line, "jsmcp does not reach servers over WebSocket; use the server's HTTP endpoint")
+		return
+	}
+	kind := r.choice(typed, "stdio", "local", "http", "remote", "streamable-http", "sse")
+	var unused []*node
+	switch {
+	case kind == "" && typed.isSet():
+	case kind == "" && command.isSet() && address.isSet():
+		r.errorf(server.line, `the server %q has both "command" and "url"; remove one, or choose with "type"`, server.key)
+	case command.isSet() && (kind == "" || kind == "stdio" || kind == "local"):
+		r.readLocal(command, args, cwd)
+		r.readEnvironment(env)
+		r.readEnvironment(environment)
+		unused = []*node{address, headers, helper, oauth}
+	case address.isSet() && kind != "stdio" && kind != "local":
+		if r.current.transport = transportHTTP; kind == "sse" {
+			r.current.transport = transportSSE
+		}
+		r.readRemote(address, headers, helper)
+		r.readOAuth(oauth)
+		unused = []*node{command, args, cwd, env, environment}
+	case len(server.children) == 1 && server.member("enabled") != nil:
+		// In OpenCode, this switches a server that another file defines.
+		r.breakf(server.line, `it is not defined in this file; add its "command" or "url"`)
+	default:
+		r.errorf(server.line, `the server %q needs a "command" (type stdio) or a "url" (type http or sse)`, server.key)
+	}
+	for _, n := range unused {
+		if n.isSet() && (n.text != "" || len(n.children) > 0) {
+			r.warnf(n.line, "%q does not apply to this type of server, and is ignored", n.key)
+		}
+	}
+}
+
+func (r *configReader) readLocal(command, args, cwd *node) {
+	if args.isSet() && args.kind != listNode {
+		r.errorf(args.line, `%q must be a list with one item per argument, such as ["--port", "80"]`, args.key)
+		args = nil
+	}
+	r.current.argv = append(r.texts(command), r.texts(args)...)
+	if words := command.items(); len(words) == 0 || words[0].kind == scalarNode && strings.TrimSpace(words[0].text) == "" {
+		r.errorf(command.line, "%q is empty; name the program to run", command.key)
+	} else if r.current.argv[0] = strings.TrimSpace(r.current.argv[0]); r.current.argv[0] == "" {
+		r.breakf(command.line, "%q is empty after substitution; set the variable in it", command.key)
+	}
+	r.current.cwd = expandHome(r.text(cwd))
+}
+
+// secretText is text whose substituted parts are masked, as is all of it if its key suggests a credential.
+func (r *configReader) secretText(n *node) string {
+	before := len(r.substituted)
+	text := r.text(n)
+	r.current.secrets = append(r.current.secrets, r.substituted[before:]...)
+	if text != "" && isCredentialName(n.key) {
+		r.current.secrets = append(r.current.secrets, text, text[strings.IndexByte(text, ' ')+1:]) // and without "Bearer"
+	}
+	return text
+}
+
+func (r *configReader) readEnvironment(n *node) {
+	for _, variable := range r.members(n) {
+		if variable.key == "" || strings.ContainsAny(variable.key, "=\x00") {
+			r.errorf(variable.line, `this is no variable name; write "NAME": "value"`)
+		}
+		if r.current.env == nil {
+			r.current.env = map[string]string{}
+		}
+		if variable.isSet() {
+			r.current.env[variableKey(variable.key)] = r.secretText(variable)
+		} else {
+			r.warnf(variable.line, "%s has no value, and is not passed on; write \"${%[1]s}\" to pass on your own", variable.key)
+		}
+	}
+}
+
+func (r *configReader) readRemote(address, headers, helper *node) {
+	l := r.current
+	l.url = strings.TrimSpace(r.secretText(address))
+	if parsed, err := url.Parse(l.url); err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		r.breakf(address.line, "%q is no http:// or https:// URL; correct it, or set the variables in it", address.key)
+	} else {
+		l.secrets = append(l.secrets, credentialsIn(parsed)...)
+	}
+	l.headersHelper = r.secretText(helper)
+	l.headers = http.Header{}
+	for _, header := range r.distinctMembers(headers, strings.ToLower) {
+		value := strings.TrimSpace(r.secretText(header))
+		if !isHeaderName(header.key) {
+			r.errorf(header.line, `this is no header name; write "Name": "value"`)
+		} else if strings.ContainsFunc(value, func(c rune) bool { return c != '\t' && unicode.IsControl(c) }) {
+			r.breakf(header.line, "the header %s holds a line break or a control character; keep its value to one line", header.key)
+		} else if header.isSet() {
+			l.headers.Set(header.key, value)
+		}
+	}
+}
+
+func credentialsIn(address *url.URL) (secrets []string) {
+	for name, values := range address.Query() {
+		if isCredentialName(name) {
+			secrets = append(secrets, values...)
+		}
+	}
+	if password, ok := address.User.Password(); ok {
+		secrets = append(secrets, password)
+	}
+	slices.Sort(secrets) // a reload compares them
+	return secrets
+}
+
+func (r *configReader) readOAuth(n *node) {
+	oauth := &oauthConfig{adoptsUnbound: r.isDefault, configPath: r.path}
+	if !n.isSet() || n.kind == scalarNode {
+		if r.boolean(n, true) {
+			r.current.oauth = oauth
+		}
+		return
+	}
+	r.current.oauth = oauth
+	fields := r.section(n)
+	oauth.clientID = r.text(fields.take("clientId"))
+	oauth.clientSecret = r.secretText(fields.take("clientSecret"))
+	oauth.scope = strings.Join(r.texts(cmp.Or(fields.take("scope"), fields.take("scopes"))), " ")
+	oauth.metadataURL = r.text(fields.take("authServerMetadataUrl"))
+	if port := fields.take("callbackPort"); port.isSet() {
+		oauth.callbackPort = r.integer(port, 1, math.MaxUint16)
+	}
+	oauth.clientCredentials = r.choice(fields.take("grantType"), "authorization_code", "client_credentials") == "client_credentials"
+	if oauth.clientCredentials && (oauth.clientID == "" || oauth.clientSecret == "") {
+		r.breakf(n.line, `the client_credentials grant needs "clientId" and "clientSecret"; set both`)
+	}
+	r.reportUnknown(fields)
+}
+
+func (r *configReader) readPresets(n *node) {
+	keys := r.serverKeys()
+	r.presets[defaultPreset] = r.readPreset(&node{key: defaultPreset}, keys)
+	for i, p := range r.members(n) {
+		if !r.hasRoom(p.line, i, "presets") {
+			return
+		}
+		if p.key != defaultPreset && strings.EqualFold(p.key, defaultPreset) {
+			r.warnf(p.line, "the preset %q applies only when asked for by name; the one that applies otherwise is %q", p.key, defaultPreset)
+		}
+		r.presets[p.key] = r.readPreset(p, keys)
+	}
+}
+
+func (r *configReader) readPreset(n *node, keys []string) *preset {
+	rules := map[*serverConfig]*node{}
+	for _, rule := range r.members(n) {
+		switch server := r.byName[rule.key]; {
+		case server == nil:
+			r.errorf(rule.line, `the preset %q names %q, which is not among the servers; define it, or remove this rule.%s`, n.key, rule.key, r.suggest(rule.key, keys))
+		case rules[server] != nil:
+			r.errorf(rule.line, "the server %q already has a rule on line %d; keep one", server.key, rules[server].line)
+		default:
+			rules[server] = rule
+		}
+	}
+	p := &preset{name: n.key}
+	for _, server := range r.servers {
+		only, all, none := r.readRule(rules[server], false)
+		if !none && (server.enabled || rules[server] != nil) {
+			p.grants = append(p.grants, grant{server: server.name, all: all, only: only})
+		}
+	}
+	return p
+}
+
+// readRule reads a boolean, one selector, or a list of them.
+func (r *configReader) readRule(n *node, blocks bool) (selectors []selector, all, none bool) {
+	if !n.isSet() {
+		return nil, true, false
+	}
+	if n.kind == scalarNode {
+		name, value, isBoolean := r.booleanOrText(n)
+		if isBoolean {
+			return nil, value, !value
+		}
+		return []selector{r.nameSelector(n, name)}, false, false
+	}
+	for _, item := range n.items() {
+		if item.kind == objectNode {
+			selectors = append(selectors, r.patternSelector(item, blocks))
+		} else {
+			selectors = append(selectors, r.nameSelector(item, r.text(item)))
+		}
+	}
+	return selectors, false, false
+}
+
+func (r *configReader) nameSelector(n *node, name string) selector {
+	if name = strings.TrimSpace(name); name == "" && n.kind != listNode {
+		r.emptySelector(n)
+	} else if strings.ContainsAny(name, "*,") {
+		r.warnf(n.line, `%q is read as one tool's exact name; write a list for several, and {"glob": "…"} for a pattern`, n.text)
+	}
+	return selector{source: fmt.Sprintf("%q", strings.TrimSpace(n.text)), line: n.line, matches: func(other string) bool { return other == name }}
+}
+
+// emptySelector refuses to go on with a restriction that came to nothing.
+func (r *configReader) emptySelector(n *node) {
+	if n.text == "" {
+		r.errorf(n.line, "a selector in %q is empty; name a tool, or remove it", n.key)
+	} else {
+		r.breakf(n.line, "the selector %q is empty after substitution; set the variable in it", n.text)
+	}
+}
+
+func (r *configReader) patternSelector(n *node, blocks bool) selector {
+	s := selector{line: n.line, matches: func(string) bool { return blocks }}
+	if len(n.children) != 1 || !isAmong(foldName(n.children[0].key), "regex glob") {
+		r.errorf(n.line, `a selector in %q must be "tool", {"glob": "…"} or {"regex": "…"}, with no other key; put several in a list`, n.key)
+		return s
+	}
+	if r.patterns++; !r.hasRoom(n.line, r.patterns-1, "glob and regex selectors") {
+		return s
+	}
+	written := n.children[0]
+	kind, pattern := foldName(written.key), r.text(written)
+	s.source, s.isRegex = fmt.Sprintf("{%s: %q}", kind, written.text), kind == "regex"
+	var matches func(string) bool
+	var err error
+	switch {
+	case pattern == "":
+		r.emptySelector(written)
+		return s
+	case len(pattern) > maxPatternLength:
+		err = fmt.Errorf("it is longer than %d bytes", maxPatternLength)
+	case !s.isRegex:
+		matches, err = globMatcher(pattern)
+	default:
+		if strings.HasPrefix(pattern, "/") && strings.HasSuffix(strings.TrimRight(pattern, "gimsu"), "/") || strings.Contains(pattern, "\b") {
+			r.warnf(n.line, `%s is unlikely to match; write a regex without slashes around it, and \b as \\b inside double quotes`, s.source)
+		}
+		matches, err = regexMatcher(pattern, s.source, blocks)
+	}
+	if err == nil {
+		s.matches = matches
+	} else if pattern == written.text {
+		r.errorf(n.line, "%s is not valid: %v", shorten(s.source, 200), err)
+	} else {
+		r.errorf(n.line, "%s is not valid after substitution; correct the value that goes into it", s.source)
+	}
+	return s
+}

@@ -1,0 +1,569 @@
+// A conversation with one server: finding its era, listing its tools, calling
+// them, and taking what it sends of its own accord.
+
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// maxInputRounds bounds how often a modern server may ask for more before it answers.
+const maxInputRounds = 32
+
+type connection struct {
+	*link
+	greeting                      // set by establish
+	meta          json.RawMessage // of modern requests; set by establish
+	first         listRead        // set by establish
+	probeAnswered atomic.Bool
+
+	mu        sync.Mutex
+	lastToken int64
+	calls     map[int64]*toolCall // in flight, by progress token
+}
+
+func newConnection(e *endpoint) *connection {
+	c := &connection{calls: map[int64]*toolCall{}}
+	c.link = newLink(e, c.handle)
+	return c
+}
+
+func (c *connection) isModern() bool { return c.version == modernVersion }
+
+// establish greets the server, asks for its change notices and lists its tools.
+func (c *connection) establish(ctx context.Context, open opening) (err error) {
+	if c.greeting, err = open(c, ctx); err != nil {
+		return err
+	}
+	c.established.Store(true)
+	listen := c.listen
+	if c.isModern() {
+		c.meta, listen = c.modernMeta().json(), nil
+		c.watching.Store(false)
+		if c.capabilities.child("tools").isTrue("listChanged") {
+			listen = c.subscribe
+		}
+	}
+	if listen != nil {
+		go c.keepListening(listen)
+		closedWithin(c.listening, 250*time.Millisecond) // Some servers send no header until they have an event.
+	}
+	c.first, err = c.listTools(ctx)
+	return err
+}
+
+func (c *connection) keepListening(listen func() (again bool)) {
+	for delay := (backoff{}); ; {
+		began := time.Now()
+		again := listen()
+		c.setWatching(false)
+		if !again || !pause(c.usable, delay.next(began)) {
+			return
+		}
+	}
+}
+
+// subscribe is the modern way to listen. The call lasts as long as the subscription.
+func (c *connection) subscribe() (again bool) {
+	_, err := c.peer.call(c.usable, methodListen, c.withMeta(object{{"notifications", object{{"toolsListChanged", jsonTrue}}.json()}}))
+	return !wasRefused(err)
+}
+
+func (c *connection) withMeta(params object) object {
+	if c.isModern() {
+		return params.with("_meta", c.meta)
+	}
+	return params
+}
+
+func (c *connection) isBusy() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.calls) > 0
+}
+
+// callTool makes one call, through as many rounds as the server asks for.
+func (c *connection) callTool(ctx context.Context, call *toolCall) (object, error) {
+	c.mu.Lock()
+	c.lastToken++
+	token := c.lastToken
+	c.calls[token] = call
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		delete(c.calls, token)
+		c.mu.Unlock()
+	}()
+
+	params := c.withMeta(object{{"name", quote(call.tool.name)}, {"arguments", call.args}})
+	if call.caller.progress != nil {
+		params = params.with("_meta", params.child("_meta").with("progressToken", integer(token)).json())
+	}
+	ctx = context.WithValue(ctx, toolCallKey{}, call)
+	via := func(ctx context.Context, m *message) error {
+		if !m.isRequest() {
+			return c.peer.send(ctx, m)
+		}
+		if c.usable.Err() != nil {
+			return notSentError{context.Cause(c.usable)}
+		}
+		err := c.peer.send(ctx, m)
+		if err == nil {
+			call.sent()
+		}
+		return err
+	}
+
+	result, err := c.peer.callVia(ctx, via, methodCallTool, params)
+	for round := 1; err == nil && result.text("resultType") == "input_required"; round++ {
+		if round > maxInputRounds {
+			return nil, rpcErrorf(0, "the server asked for more input %d times without giving a result", maxInputRounds)
+		}
+		var again object
+		if again, err = c.withInput(ctx, call, params, result); err != nil {
+			return nil, err
+		}
+		result, err = c.peer.callVia(ctx, via, methodCallTool, again)
+		if wasNotSent(err) || hasCode(err, codeHeaderMismatch) {
+			return nil, errors.New(err.Error()) // The first round did run, so the call must not start over.
+		}
+	}
+	if kind := result.text("resultType"); c.isModern() && kind != "" && kind != "complete" {
+		return nil, fmt.Errorf("the server answered with the unknown resultType %q", shorten(kind, 100))
+	}
+	return result, err
+}
+
+// withInput adds to params what an input_required result asks for.
+func (c *connection) withInput(ctx context.Context, call *toolCall, params, asked object) (object, error) {
+	var answers object
+	for _, entry := range asked.child("inputRequests") {
+		input := asObject(entry.value)
+		if method := input.text("method"); method != methodElicit {
+			return nil, rpcErrorf(0, "the server asked for %q, which jsmcp does not provide", shorten(method, 100))
+		}
+		answers = append(answers, field{entry.key, c.elicit(ctx, call.caller, input.child("params")).json()})
+	}
+	state := asked.get("requestState")
+	if answers == nil && isAbsent(state) {
+		return nil, rpcErrorf(0, "the server asked for more input without saying what")
+	}
+	if answers != nil {
+		params = params.with("inputResponses", answers.json())
+	}
+	if !isAbsent(state) {
+		params = params.with("requestState", state)
+	}
+	return params, nil
+}
+
+// probePatience is how long a probe may go unanswered before the handshake is tried too.
+const probePatience = time.Second
+
+var errOnlyLegacy = errors.New("the server does not speak MCP " + modernVersion + "; remove its \"protocol\" setting")
+
+// A greeting is what a server says of itself.
+type greeting struct {
+	version      string
+	instructions string
+	capabilities object
+}
+
+func greetingOf(version string, result object) greeting {
+	return greeting{version, result.text("instructions"), result.child("capabilities")}
+}
+
+func (c *connection) ownCapabilities() json.RawMessage {
+	capabilities := object{{"elicitation", object{}.json()}}
+	if c.remote != nil && c.remote.extensions() != nil {
+		capabilities = capabilities.with("extensions", c.remote.extensions().json())
+	}
+	return capabilities.json()
+}
+
+// modernMeta is the _meta of every modern request.
+func (c *connection) modernMeta() object {
+	return object{{metaVersion, quote(modernVersion)}, {metaCapabilities, c.ownCapabilities()}, {metaClientInfo, productInfo()}}
+}
+
+func (c *connection) initializeParams() object {
+	return object{{"protocolVersion", quote(newestLegacyVersion)}, {"capabilities", c.ownCapabilities()}, {"clientInfo", productInfo()}}
+}
+
+// greet sends an opening request, which unlike others is never cancelled.
+func (c *connection) greet(ctx context.Context, method string, params object) (object, error) {
+	quiet := func(ctx context.Context, m *message) error {
+		if m.method == methodCancelled {
+			return nil
+		}
+		return c.peer.send(ctx, m)
+	}
+	return c.peer.callVia(ctx, quiet, method, params)
+}
+
+func (c *connection) discover(ctx context.Context) (greeting, error) {
+	params := object{{"_meta", c.modernMeta().json()}}
+	result, err := c.greet(ctx, methodDiscover, params)
+	if slices.Contains(supportedVersions(result, err), modernVersion) && err != nil {
+		result, err = c.greet(ctx, methodDiscover, params) // As behind a balancer in mid-upgrade.
+	}
+	c.probeAnswered.Store(true)
+	switch versions := supportedVersions(result, err); {
+	case err == nil && slices.Contains(versions, modernVersion):
+		return greetingOf(modernVersion, result), nil
+	case len(versions) > 0 && !slices.Contains(versions, modernVersion) && !slices.ContainsFunc(versions, isLegacyVersion):
+		return greeting{}, noSharedVersion(versions...)
+	case err == nil || hasCode(err, codeMethodNotFound):
+		return greeting{}, errOnlyLegacy
+	}
+	return greeting{}, err
+}
+
+// supportedVersions reads the versions from either answer to a probe.
+func supportedVersions(result object, err error) []string {
+	listed := result.get("supportedVersions")
+	if refusal, ok := errors.AsType[*rpcError](err); ok && refusal.Code == codeUnsupportedVersion {
+		listed = asObject(refusal.Data).get("supported")
+	}
+	var versions []string
+	json.Unmarshal(listed, &versions)
+	return versions
+}
+
+func noSharedVersion(versions ...string) error {
+	return rpcErrorf(codeUnsupportedVersion, "the server speaks MCP %q, and jsmcp only %s to %s; upgrade the older of the two",
+		shorten(strings.Join(versions, ", "), 200), legacyVersions[len(legacyVersions)-1], modernVersion)
+}
+
+func (c *connection) initialize(ctx context.Context) (greeting, error) {
+	params := c.initializeParams()
+	result, err := c.greet(ctx, methodInitialize, params)
+	// A server should counter with its own version, but some refuse and list theirs.
+	offered := supportedVersions(nil, err)
+	if i := slices.IndexFunc(legacyVersions, func(v string) bool { return slices.Contains(offered, v) }); i >= 0 {
+		result, err = c.greet(ctx, methodInitialize, params.with("protocolVersion", quote(legacyVersions[i])))
+	}
+	if err != nil {
+		return greeting{}, err
+	}
+	version := result.text("protocolVersion")
+	if !isLegacyVersion(version) {
+		return greeting{}, noSharedVersion(version)
+	}
+	c.negotiated(version)
+	// Some servers refuse the notification and work all the same.
+	if err := c.peer.notify(ctx, methodInitialized, nil); err != nil && !wasRefused(err) {
+		return greeting{}, fmt.Errorf("the handshake broke off: %w", err)
+	}
+	return greetingOf(version, result), nil
+}
+
+// initializeFirst probes only a server that has refused the handshake.
+func (c *connection) initializeFirst(ctx context.Context) (greeting, error) {
+	hello, err := c.initialize(ctx)
+	if wasRefused(err) {
+		ctx, cancel := context.WithTimeout(ctx, 2*probePatience)
+		defer cancel()
+		if hello, err := c.discover(ctx); err == nil {
+			return hello, nil
+		}
+	}
+	return hello, err
+}
+
+// A pendingGreeting is an opening under way.
+type pendingGreeting struct {
+	greeting
+	err  error
+	done <-chan struct{}
+}
+
+func (c *connection) begin(ctx context.Context, open opening) *pendingGreeting {
+	p := &pendingGreeting{}
+	p.done = whenDone(func() { p.greeting, p.err = open(c, ctx) })
+	return p
+}
+
+// probeFirst takes any failure of the probe, or silence, as a reason to try the handshake.
+func (c *connection) probeFirst(ctx context.Context) (greeting, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	probe := c.begin(ctx, (*connection).discover)
+	if closedWithin(probe.done, probePatience) && (probe.err == nil || c.usable.Err() != nil) {
+		return probe.greeting, probe.err
+	}
+
+	// The silence may be a slow start. A server that then accepts the handshake
+	// may be bound to it, so a late probe counts only if the handshake fails.
+	handshake := c.begin(ctx, (*connection).initialize)
+	select {
+	case <-handshake.done:
+	case <-probe.done:
+		if probe.err == nil && !closedWithin(handshake.done, probePatience) {
+			return probe.greeting, nil
+		}
+		<-handshake.done
+	}
+	if handshake.err == nil {
+		return handshake.greeting, nil
+	}
+	if hasCode(handshake.err, codeUnsupportedVersion) {
+		<-probe.done
+	}
+	if closedWithin(probe.done, 2*probePatience) && (probe.err == nil || hasCode(probe.err, codeUnsupportedVersion)) {
+		return probe.greeting, probe.err
+	}
+	return greeting{}, cmp.Or(context.Cause(ctx), handshake.err)
+}
+
+// maxListPages stops a server whose cursors never end.
+const maxListPages = 10000
+
+// A listRead is one reading of a tool list.
+type listRead struct {
+	tools   []*tool
+	skipped []string // why each tool that was left out was
+	began   time.Time
+	expires time.Time // as the modern ttlMs has it
+	changes int64     // link.changes when it began
+}
+
+func (c *connection) listTools(ctx context.Context) (listRead, error) {
+	l, err := c.readPages(ctx)
+	if wasRefused(err) && len(l.tools) > 0 {
+		l, err = c.readPages(ctx) // A cursor can go stale when the list changes.
+	}
+	if hasCode(err, codeMethodNotFound) && c.capabilities.get("tools") == nil {
+		return l, nil
+	}
+	if err != nil {
+		return l, fmt.Errorf("listing its tools failed: %w", err)
+	}
+	return l, nil
+}
+
+func (c *connection) readPages(ctx context.Context) (listRead, error) {
+	l := listRead{began: time.Now(), changes: c.changes.Load()}
+	names, cursors, size := map[string]bool{}, map[string]bool{}, 0
+	for params := (object{}); len(cursors) < maxListPages; {
+		page, err := c.peer.call(ctx, methodListTools, c.withMeta(params))
+		if wasRefused(err) && string(params.get("cursor")) == `""` {
+			break // An empty cursor is a real one, but some servers mean "no more" by it.
+		} else if err != nil {
+			return l, err
+		}
+		if size += page.size(); size > c.limit {
+			return l, &tooLargeError{limit: c.limit}
+		}
+		ttl, _ := strconv.ParseFloat(string(page.get("ttlMs")), 64)
+		if expires := time.Now().Add(time.Duration(min(max(ttl, 0), 1e12)) * time.Millisecond); l.expires.IsZero() || expires.Before(l.expires) {
+			l.expires = expires
+		}
+		for entry := range elements(bytes.ToValidUTF8(page.get("tools"), []byte("\uFFFD"))) {
+			switch t, err := c.readTool(asObject(entry)); {
+			case err != nil:
+				l.skipped = append(l.skipped, err.Error())
+			case !names[t.name]:
+				names[t.name] = true
+				l.tools = append(l.tools, t)
+			}
+		}
+		cursor := page.get("nextCursor")
+		if isAbsent(cursor) || cursors[string(cursor)] {
+			break
+		}
+		cursors[string(cursor)] = true
+		params = object{{"cursor", cursor}}
+	}
+	return l, nil
+}
+
+func (c *connection) readTool(entry object) (*tool, error) {
+	ifObject := func(key string) json.RawMessage {
+		if value := entry.get(key); kindOf(value) == '{' {
+			return value
+		}
+		return nil
+	}
+	t := &tool{
+		name:         entry.text("name"),
+		title:        entry.text("title"),
+		description:  entry.text("description"),
+		inputSchema:  entry.get("inputSchema"),
+		outputSchema: ifObject("outputSchema"),
+		annotations:  ifObject("annotations"),
+		needsTask:    !c.isModern() && entry.child("execution").text("taskSupport") == "required",
+	}
+	if t.name == "" {
+		return nil, errors.New("a tool has no name")
+	}
+	if kind := kindOf(t.inputSchema); kind != '{' && kind != 't' {
+		t.inputSchema = json.RawMessage(`{"type":"object"}`)
+	}
+	if c.isModern() && c.remote != nil && bytes.Contains(t.inputSchema, []byte(headerKeyword)) {
+		var schema any
+		json.Unmarshal(t.inputSchema, &schema)
+		if err := t.findHeaderParams(schema, []string{}); err != nil {
+			return nil, fmt.Errorf("the tool %q has an %s that %w", shorten(t.name, 100), headerKeyword, err)
+		}
+		slices.SortFunc(t.headerParams, func(a, b headerParam) int { return cmp.Compare(a.header, b.header) })
+	}
+	return t, nil
+}
+
+// handle takes what the server sends of its own accord. Answers go out from
+// other goroutines, as the server may not be reading.
+func (c *connection) handle(r *request) {
+	switch r.method {
+	case methodToolsChanged:
+		c.changes.Add(1)
+	case methodAcknowledged:
+		c.setWatching(r.params.child("notifications").isTrue("toolsListChanged"))
+	case methodProgress:
+		c.passOnProgress(r.params)
+	}
+	switch {
+	case !r.isRequest():
+	case r.method == methodPing:
+		go r.reply(object{}, nil)
+	case r.method == methodElicit:
+		asked := c.callerBehind(r)
+		go func() { r.reply(c.elicit(r.ctx, asked, r.params), nil) }()
+	default:
+		go r.reply(nil, rpcErrorf(codeMethodNotFound, "jsmcp does not provide %s", shorten(r.method, 100)))
+	}
+}
+
+func (c *connection) passOnProgress(report object) {
+	token, _ := strconv.ParseInt(strings.Trim(string(report.get("progressToken")), `"`), 10, 64)
+	c.mu.Lock()
+	call := c.calls[token]
+	c.mu.Unlock()
+	if call == nil || call.caller.progress == nil {
+		return
+	}
+	amount := string(report.get("progress"))
+	if total := report.get("total"); !isAbsent(total) {
+		amount += "/" + string(total)
+	}
+	text := fmt.Sprintf("%s.%s: %s %s", c.name, call.tool.name, amount, report.text("message"))
+	call.caller.progress(shorten(oneLine(c.secrets.mask(text)), 500))
+}
+
+// callerBehind finds whose call caused a request: the one on whose stream it
+// came, or else the only host with calls in flight. Failing that it is nil.
+func (c *connection) callerBehind(r *request) *caller {
+	if call := toolCallOf(r.ctx); call != nil {
+		return call.caller
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var newest *caller
+	var newestToken int64
+	for token, call := range c.calls {
+		if newest != nil && newest.host != call.caller.host {
+			return nil
+		}
+		if token > newestToken {
+			newest, newestToken = call.caller, token
+		}
+	}
+	return newest
+}
+
+// elicit asks the host in the server's name, and fills in the form's defaults.
+func (c *connection) elicit(ctx context.Context, asked *caller, form object) object {
+	if mode := form.text("mode"); asked == nil || asked.elicit == nil || mode != "" && mode != "form" {
+		return object{{"action", quote("decline")}}
+	}
+	text := fmt.Sprintf("The MCP server %q asks: %s", c.name, c.secrets.mask(form.text("message")))
+	schema := form.child("requestedSchema")
+	answer, err := asked.elicit(ctx, object{{"message", quote(text)}, {"requestedSchema", schema.json()}})
+	switch action := answer.text("action"); {
+	case err != nil || action == "decline":
+		return object{{"action", quote("decline")}}
+	case action != "accept":
+		return object{{"action", quote("cancel")}}
+	}
+	content := answer.child("content")
+	for _, property := range schema.child("properties") {
+		if fallback := asObject(property.value).get("default"); fallback != nil && content.get(property.key) == nil {
+			content = append(content, field{property.key, fallback})
+		}
+	}
+	return object{{"action", quote("accept")}, {"content", content.json()}}
+}
+
+const headerKeyword = "x-mcp-header"
+
+// findHeaderParams collects the arguments marked with headerKeyword. path is
+// nil once the walk has left the chain of plain nested properties.
+func (t *tool) findHeaderParams(node any, path []string) error {
+	if list, ok := node.([]any); ok {
+		for _, item := range list {
+			if err := t.findHeaderParams(item, nil); err != nil {
+				return err
+			}
+		}
+	}
+	schema, _ := node.(map[string]any)
+	for keyword, value := range schema {
+		var err error
+		switch keyword {
+		case headerKeyword:
+			err = t.addHeaderParam(value, schema["type"], path)
+		case "const", "default", "enum", "examples": // These hold data, not schemas.
+		case "properties":
+			properties, _ := value.(map[string]any)
+			for name, property := range properties {
+				var deeper []string
+				if path != nil {
+					deeper = append(path, name)
+				}
+				err = cmp.Or(err, t.findHeaderParams(property, deeper))
+			}
+		default:
+			err = t.findHeaderParams(value, nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tool) addHeaderParam(value, kind any, path []string) error {
+	const maxHeaderParams = 100
+	header, _ := value.(string)
+	if kinds, ok := kind.([]any); ok && len(kinds) == 2 && slices.Contains(kinds, "null") {
+		kind = kinds[1-slices.Index(kinds, "null")]
+	}
+	switch {
+	case !isHeaderName(header):
+		return errors.New("is no valid header name")
+	case len(path) == 0:
+		return errors.New("is not on a plain property")
+	case kind != "string" && kind != "integer" && kind != "boolean":
+		return errors.New("is not on a string, an integer or a boolean")
+	case slices.ContainsFunc(t.headerParams, func(p headerParam) bool { return strings.EqualFold(p.header, header) }):
+		return errors.New("is used twice")
+	case len(t.headerParams) == maxHeaderParams:
+		return fmt.Errorf("is one of more than %d", maxHeaderParams)
+	}
+	t.headerParams = append(t.headerParams, headerParam{slices.Clone(path), header})
+	return nil
+}
+
+// An opening agrees on a protocol version with a server.
+type opening func(*connection, context.Context) (greeting, error)

@@ -1,0 +1,171 @@
+// The HTTP client toward servers and their authorization servers: its redirect
+// rule, errors that name no secret and tell whether the request went out, and challenges.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+func newRemoteClient() *http.Client {
+	const callsAtOnce = 64
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = callsAtOnce
+	return &http.Client{Transport: transport, CheckRedirect: checkRemoteRedirect}
+}
+
+// checkRemoteRedirect is stricter than net/http, which hands custom headers to
+// any origin and turns a POST into a GET.
+func checkRemoteRedirect(next *http.Request, via []*http.Request) error {
+	const maxRedirects = 5
+	status, target := next.Response.StatusCode, displayURL(next.URL.String())
+	var err error
+	switch {
+	case webOrigin(next.URL) != webOrigin(via[0].URL):
+		err = fmt.Errorf("it redirects to another origin, %s, where credentials must not follow; if you trust that URL, put it in the config", target)
+	case next.Method != via[0].Method:
+		err = fmt.Errorf("it redirects to %s with status %d, which would drop the request's body; put the final URL in the config", target, status)
+	case len(via) > maxRedirects:
+		err = fmt.Errorf("it redirects more than %d times; check the URL in the config", maxRedirects)
+	default:
+		return nil
+	}
+	if status == http.StatusFound || status == http.StatusSeeOther {
+		return err // These two can follow work that was done.
+	}
+	return notSentError{err}
+}
+
+// sendHTTP is client.Do, with errors that are safe to show.
+func sendHTTP(client *http.Client, req *http.Request) (*http.Response, error) {
+	if req.Header.Get("User-Agent") == "" {
+		req.Header.Set("User-Agent", "jsmcp/"+productVersion())
+	}
+	var connected atomic.Bool
+	resp, err := client.Do(req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	})))
+	if err == nil {
+		return resp, nil
+	}
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	if !connected.Load() {
+		return nil, notSentError{fmt.Errorf("cannot reach %s: %w", displayURL(req.URL.String()), err)}
+	}
+	return nil, fmt.Errorf("the request to %s failed: %w", displayURL(req.URL.String()), err)
+}
+
+// webOrigin is a URL's scheme, host and port, in one spelling.
+func webOrigin(u *url.URL) string {
+	port := "80"
+	if u.Scheme == "https" {
+		port = "443"
+	}
+	return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port))
+}
+
+// displayURL leaves out the parts of a URL where people put keys.
+func displayURL(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return "an invalid URL"
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
+}
+
+// addMissingHeaders never replaces a header that the request has.
+func addMissingHeaders(req *http.Request, headers http.Header) {
+	for name, values := range headers {
+		if name = http.CanonicalHeaderKey(name); req.Header[name] == nil {
+			req.Header[name] = values
+		}
+	}
+	req.Host = cmp.Or(req.Header.Get("Host"), req.Host) // net/http ignores the header.
+}
+
+// An authChallenge is a 401, or a 403 for insufficient scope. It is stored,
+// because jsmcp auth cannot provoke one that only a tool call gets.
+type authChallenge struct {
+	Status      int    `json:"status"`
+	Scope       string `json:"scope,omitempty"`
+	MetadataURL string `json:"resourceMetadataUrl,omitempty"`
+}
+
+func challengeOf(resp *http.Response) (challenge authChallenge, refused bool) {
+	if resp.StatusCode != http.StatusUnauthorized && resp.StatusCode != http.StatusForbidden {
+		return authChallenge{}, false
+	}
+	params := bearerParams(strings.Join(resp.Header.Values("WWW-Authenticate"), ","))
+	return authChallenge{resp.StatusCode, scopeUnion(params["scope"]), params["resource_metadata"]},
+		resp.StatusCode == http.StatusUnauthorized || params["error"] == "insufficient_scope"
+}
+
+// after returns the challenge with what still matters of an earlier one. A 403
+// outranks a 401, as a new token of the same scope does not mend it.
+func (c authChallenge) after(earlier authChallenge) authChallenge {
+	return authChallenge{max(c.Status, earlier.Status), scopeUnion(earlier.Scope, c.Scope), cmp.Or(c.MetadataURL, earlier.MetadataURL)}
+}
+
+// bearerParams picks the Bearer scheme's parameters out of a list of challenges.
+func bearerParams(header string) map[string]string {
+	params, scheme := map[string]string{}, "bearer"
+	for rest := header; rest != ""; {
+		rest = strings.TrimLeft(rest, " \t,")
+		var word, value string
+		word, rest = cutBefore(rest, " \t,=")
+		after, isParam := strings.CutPrefix(strings.TrimLeft(rest, " \t"), "=")
+		if !isParam {
+			scheme = strings.ToLower(word)
+			continue
+		}
+		if value, rest = cutParamValue(strings.TrimLeft(after, " \t")); scheme == "bearer" {
+			params[strings.ToLower(word)] = value
+		}
+	}
+	return params
+}
+
+func cutParamValue(text string) (value, rest string) {
+	if !strings.HasPrefix(text, `"`) {
+		return cutBefore(text, " \t,")
+	}
+	var unquoted []byte
+	for i := 1; i < len(text); i++ {
+		if text[i] == '"' {
+			return string(unquoted), text[i+1:]
+		}
+		if text[i] == '\\' && i+1 < len(text) {
+			i++
+		}
+		unquoted = append(unquoted, text[i])
+	}
+	return string(unquoted), ""
+}
+
+func cutBefore(text, anyOf string) (before, rest string) {
+	if i := strings.IndexAny(text, anyOf); i >= 0 {
+		return text[:i], text[i:]
+	}
+	return text, ""
+}
+
+// scopeUnion joins lists of scopes into one, sorted.
+func scopeUnion(lists ...string) string {
+	scopes := strings.Fields(strings.Join(lists, " "))
+	slices.Sort(scopes)
+	return strings.Join(slices.Compact(scopes), " ")
+}
+
+func scopeCovers(have, want string) bool { return scopeUnion(have, want) == scopeUnion(have) }

@@ -1,0 +1,300 @@
+// list_tools: its arguments, the tools that they pick, and its answer. Some hosts show
+// a model only the text and some only the structured content, so each is complete.
+
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const (
+	detailSchemas    = "schemas"
+	detailSignatures = "signatures"
+	detailIndex      = "index"
+)
+
+// A listQuery is one call of list_tools, with its defaults applied.
+type listQuery struct {
+	server string // "" for all
+	words  string
+	tools  []string
+	detail string
+}
+
+func parseListQuery(args object) (listQuery, error) {
+	var q listQuery
+	texts := map[string]*string{"server": &q.server, "query": &q.words, "detail": &q.detail}
+	for _, arg := range args {
+		text, isText := asString(arg.value)
+		switch into := texts[arg.key]; {
+		case isAbsent(arg.value):
+		case arg.key == "tools":
+			var ok bool
+			if q.tools, ok = parseToolNames(arg.value); !ok {
+				return q, errors.New(`"tools" must be a list of names, such as ["server.tool"]`)
+			}
+		case into == nil:
+			known := []string{"server", "query", "tools", "detail"}
+			return q, fmt.Errorf("list_tools has no argument %q.%s It takes: %s",
+				shorten(arg.key, 100), didYouMean(arg.key, known), strings.Join(known, ", "))
+		case !isText:
+			return q, fmt.Errorf("%q must be one string, or be left out", arg.key)
+		default:
+			*into = strings.TrimSpace(text)
+		}
+	}
+	switch q.detail = strings.ToLower(q.detail); {
+	case q.detail == detailSchemas || q.detail == detailSignatures || q.detail == detailIndex:
+	case q.detail != "":
+		return q, fmt.Errorf(`"detail" cannot be %q. Use "signatures", "index" or "schemas", or leave it out`, shorten(q.detail, 100))
+	case q.isNarrow():
+		q.detail = detailSignatures
+	case q.server != "":
+		q.detail = detailSchemas
+	default:
+		q.detail = detailIndex
+	}
+	return q, nil
+}
+
+// parseToolNames takes a list, or one string: a name, several with commas, or a list as JSON.
+func parseToolNames(value json.RawMessage) (names []string, ok bool) {
+	text, isText := asString(value)
+	if isText {
+		value = json.RawMessage(text)
+	}
+	if json.Unmarshal(value, &names) != nil {
+		if !isText {
+			return nil, false
+		}
+		names = strings.Split(text, ",")
+	}
+	for i, name := range names {
+		names[i] = strings.TrimSpace(name)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" }), true
+}
+
+// isNarrow reports whether the call asks for some tools rather than all.
+func (q listQuery) isNarrow() bool { return q.words != "" || len(q.tools) > 0 }
+
+// pick returns the tools named and then those found, and notes on what it missed.
+func (q listQuery) pick(all []serverTool) (picked []serverTool, notes []string) {
+	if !q.isNarrow() {
+		return all, nil
+	}
+	picked, notes = pickByName(q.tools, all)
+	if q.words != "" {
+		hits := searchTools(q.words, all)
+		if hits == nil {
+			wider := ""
+			if q.server != "" {
+				wider = ` leave out "server",`
+			}
+			notes = append(notes, fmt.Sprintf("No tool matches %q. Try other words,%s or call list_tools with no arguments for an index.",
+				shorten(q.words, 100), wider))
+		}
+		picked = append(picked, hits...)
+	}
+	shown := map[serverTool]bool{}
+	return slices.DeleteFunc(picked, func(t serverTool) bool {
+		repeated := shown[t]
+		shown[t] = true
+		return repeated
+	}), notes
+}
+
+func pickByName(names []string, all []serverTool) (picked []serverTool, notes []string) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	bySpelling := map[string][]serverTool{}
+	for _, t := range all {
+		for _, spelling := range []string{t.name, t.alias, t.server + "." + t.name, callPath(t.server, t.exposedTool)} {
+			bySpelling[spelling] = append(bySpelling[spelling], t)
+		}
+	}
+	const explained = 10 // Each costs a comparison with every tool.
+	unknown := 0
+	for _, name := range names {
+		tools, known := bySpelling[name]
+		picked, bySpelling[name] = append(picked, tools...), nil
+		if known {
+			continue
+		}
+		if unknown++; unknown <= explained {
+			notes = append(notes, unknownToolNote(name, all))
+		}
+	}
+	if unknown > explained {
+		notes = append(notes, "Also unknown: "+plural(unknown-explained, "more name")+".")
+	}
+	return picked, notes
+}
+
+// unknownToolNote compares without the server's name, which would make all its tools look near.
+func unknownToolNote(name string, all []serverTool) string {
+	bare := name
+	var candidates, near []string
+	paths := map[string][]string{}
+	for _, t := range all {
+		if name == t.server {
+			return fmt.Sprintf(`%q is a server. Pass it as "server" to list its tools.`, name)
+		}
+		if rest, found := strings.CutPrefix(name, t.server+"."); found {
+			bare = rest
+		}
+		if paths[t.name] == nil {
+			candidates = append(candidates, t.name)
+		}
+		paths[t.name] = append(paths[t.name], callPath(t.server, t.exposedTool))
+	}
+	for _, candidate := range nearest(bare, candidates) {
+		near = append(near, paths[candidate]...)
+	}
+	advice := `Search for it with "query".`
+	if near != nil {
+		advice = "Did you mean " + strings.Join(near[:min(len(near), 5)], " or ") + "?"
+	}
+	return fmt.Sprintf("There is no tool %q. %s", shorten(name, 100), advice)
+}
+
+const (
+	callingNote = "Await each call. If no result type is shown, it is not known yet: expect an object, or a string that may hold JSON."
+	indexNote   = `For arguments and results, call list_tools({tools: ["server.tool", ...]}).`
+)
+
+// A listedServer is one server as a preset sees it now.
+type listedServer struct {
+	name, instructions string
+	down               string             // why it has no tools now, or ""
+	catalog            *catalog           // never nil
+	learned            func(*tool) string // the shape that a tool has returned so far, or ""
+}
+
+// A serverListing is one server's part of the structured content.
+type serverListing struct {
+	Server       string   `json:"server,omitempty"` // where it stands alone
+	Name         string   `json:"name,omitempty"`   // where it is one of a list
+	Instructions string   `json:"instructions,omitempty"`
+	Error        string   `json:"error,omitempty"`
+	Tools        []any    `json:"tools"` // strings or toolListings
+	Notes        []string `json:"notes,omitempty"`
+}
+
+type toolListing struct {
+	Name         string          `json:"name"`
+	Alias        string          `json:"alias,omitempty"`
+	Title        string          `json:"title,omitempty"`
+	Description  string          `json:"description,omitempty"`
+	InputSchema  json.RawMessage `json:"inputSchema"`
+	OutputSchema json.RawMessage `json:"outputSchema,omitempty"`
+	Annotations  json.RawMessage `json:"annotations,omitempty"`
+	Returns      string          `json:"returns,omitempty"`
+}
+
+// answer lists servers, which is the one that q names or else all of the preset.
+func (q listQuery) answer(servers []listedServer) (text string, structured json.RawMessage, err error) {
+	var all []serverTool
+	byName := map[string]listedServer{}
+	for _, server := range servers {
+		if q.server != "" && server.down != "" && len(server.catalog.tools) == 0 {
+			return "", nil, errors.New(server.down)
+		}
+		byName[server.name] = server
+		for _, t := range server.catalog.tools {
+			all = append(all, serverTool{server.name, t})
+		}
+	}
+	picked, notes := q.pick(all)
+
+	// A server is introduced just before its first tool, so the order of a search holds.
+	var blocks []string
+	listings := []*serverListing{}
+	listed := map[string]*serverListing{}
+	introduce := func(server listedServer) {
+		listing := &serverListing{Name: server.name, Instructions: server.instructions, Error: server.down, Tools: []any{}}
+		listings, listed[server.name] = append(listings, listing), listing
+		blocks = append(blocks, introductionOf(server)...)
+	}
+	for _, t := range picked {
+		if listed[t.server] == nil {
+			introduce(byName[t.server])
+		}
+		block, entry := q.show(byName[t.server], t.exposedTool)
+		blocks = append(blocks, block)
+		listed[t.server].Tools = append(listed[t.server].Tools, entry)
+	}
+	for _, server := range servers {
+		if listed[server.name] == nil && (server.down != "" || q.server != "" || !q.isNarrow()) {
+			introduce(server)
+		}
+	}
+
+	if len(servers) == 0 {
+		notes = append(notes, "This preset has no servers. Add one to jsmcp's config.")
+	}
+	usage, gap := callingNote, "\n\n"
+	if q.detail == detailIndex {
+		usage, gap = indexNote, "\n"
+	}
+	withUsage := notes
+	if len(picked) > 0 {
+		withUsage = append(slices.Clip(notes), usage)
+	}
+	if len(withUsage) > 0 {
+		blocks = slices.Insert(blocks, 0, strings.Join(commentLines(strings.Join(withUsage, "\n")), "\n"))
+	}
+	text = strings.Join(blocks, gap)
+
+	if q.detail == detailSchemas && q.server != "" && len(listings) == 1 {
+		only := listings[0]
+		only.Server, only.Name, only.Notes = only.Name, "", notes
+		return text, encode(only), nil
+	}
+	return text, encode(struct {
+		Servers []*serverListing `json:"servers"`
+		Notes   []string         `json:"notes,omitempty"`
+	}{listings, withUsage}), nil
+}
+
+// show returns one tool as text and as structured content.
+func (q listQuery) show(server listedServer, t *exposedTool) (text string, entry any) {
+	if q.detail == detailIndex {
+		text = indexLineOf(server.name, t)
+		return text, text
+	}
+	upstream, learned := t.upstream, ""
+	if isAbsent(upstream.outputSchema) && server.learned != nil {
+		learned = server.learned(upstream)
+	}
+	text = signatureOf(server.name, t, learned)
+	if q.detail == detailSignatures {
+		return text, text
+	}
+	return text, toolListing{
+		t.name, t.alias, upstream.title, upstream.description,
+		upstream.inputSchema, upstream.outputSchema, upstream.annotations, learned,
+	}
+}
+
+// introductionOf is what the text says of a server itself: at most one block.
+func introductionOf(server listedServer) []string {
+	var about string
+	if server.down != "" {
+		about = server.name + " is down: " + server.down + "\n"
+	} else if len(server.catalog.tools) == 0 {
+		about = server.name + " has no tools.\n"
+	}
+	if strings.TrimSpace(server.instructions) != "" {
+		about += "Instructions from " + server.name + ":\n" + server.instructions
+	}
+	if about == "" {
+		return nil
+	}
+	return []string{strings.Join(commentLines(about), "\n")}
+}

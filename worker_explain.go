@@ -1,0 +1,405 @@
+// Values and failures in words that a model can act on.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/dop251/goja"
+)
+
+const (
+	maxLogLine  = 128 << 10 // so that it fits any message_mb, even if every byte needs an escape
+	maxLogDepth = 8
+)
+
+func (s *script) newConsole() *goja.Object {
+	console := s.vm.NewObject()
+	define := func(name, level string, text func([]goja.Value) string) {
+		console.Set(name, s.function(name, func(call goja.FunctionCall) goja.Value {
+			s.log(level, text(call.Arguments))
+			return goja.Undefined()
+		}))
+	}
+	for _, level := range []string{"log", "info", "warn", "error", "debug"} {
+		define(level, level, s.format)
+	}
+	define("table", "log", s.table)
+	define("dir", "log", func(args []goja.Value) string { return s.format(args[:min(len(args), 1)]) })
+	return console
+}
+
+// log writes at once: the next statement may crash the worker.
+func (s *script) log(level, text string) {
+	s.parent.send(&message{method: methodLog, params: object{{"level", quote(level)}, {"message", quote(shorten(text, maxLogLine))}}})
+	s.parent.flush()
+}
+
+// format joins console's arguments, after filling in %s and its kin.
+func (s *script) format(args []goja.Value) string {
+	var parts []string
+	if len(args) > 1 && goja.IsString(args[0]) {
+		var line strings.Builder
+		pattern := args[0].String()
+		args = args[1:]
+		for i := 0; i < len(pattern); i++ {
+			switch rest := pattern[i:]; {
+			case strings.HasPrefix(rest, "%%"):
+				line.WriteByte('%')
+				i++
+			case len(rest) > 1 && rest[0] == '%' && len(args) > 0 && strings.IndexByte("sdifjoOc", rest[1]) >= 0:
+				line.WriteString(s.formatVerb(rest[1], args[0]))
+				i, args = i+1, args[1:]
+			default:
+				line.WriteByte(rest[0])
+			}
+		}
+		parts = append(parts, line.String())
+	}
+	for _, arg := range args {
+		parts = append(parts, s.plainText(arg))
+	}
+	return strings.Join(parts, " ")
+}
+
+func (s *script) formatVerb(verb byte, value goja.Value) string {
+	switch {
+	case verb == 'c':
+		return ""
+	case verb == 'o' || verb == 'O':
+		return s.inspect(value)
+	case verb == 'j':
+		e := valueEncoder{script: s, style: asReturned, limit: s.messageLimit, what: "The value for %j", setting: "message_mb"}
+		return string(e.encode(value))
+	case verb == 's' || goja.IsBigInt(value):
+		return s.plainText(value)
+	case verb == 'i':
+		return s.inspect(s.vm.ToValue(math.Trunc(value.ToFloat())))
+	}
+	return s.inspect(value.ToNumber())
+}
+
+// table gives a line for each row, with cells between bars and no padding to pay for.
+func (s *script) table(args []goja.Value) string {
+	call := goja.FunctionCall{Arguments: args}
+	rows, ok := call.Argument(0).(*goja.Object)
+	if !ok || len(rows.Keys()) == 0 {
+		return s.format(args)
+	}
+	var columns []string
+	for name := range itemsOf(call.Argument(1)) {
+		columns = append(columns, textAt(name))
+	}
+	chosen := columns != nil
+	var records []map[string]string
+	for _, row := range s.fieldsOf(rows) {
+		record := map[string]string{}
+		fields, ok := row.(*goja.Object)
+		if !ok {
+			fields = s.vm.NewObject()
+			fields.Set("Values", row)
+		}
+		for name, cell := range s.fieldsOf(fields) {
+			if record[name] = s.inspect(cell); !chosen && !slices.Contains(columns, name) {
+				columns = append(columns, name)
+			}
+		}
+		records = append(records, record)
+	}
+	lines := []string{strings.Join(append([]string{"(index)"}, columns...), " | ")}
+	for i, index := range rows.Keys() {
+		for _, name := range columns {
+			index += " | " + records[min(i, len(records)-1)][name]
+		}
+		lines = append(lines, index)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// plainText is inspect, but a string stands for itself.
+func (s *script) plainText(value goja.Value) string {
+	if goja.IsString(value) {
+		return value.String()
+	}
+	return s.inspect(value)
+}
+
+func (s *script) inspect(value goja.Value) string {
+	in := inspector{script: s}
+	in.write(value)
+	return in.String()
+}
+
+type inspector struct {
+	*script
+	strings.Builder
+	parents []*goja.Object
+}
+
+func (in *inspector) write(value goja.Value) {
+	switch value := cmp.Or(value, goja.Undefined()).(type) {
+	case *goja.Object:
+		in.writeObject(value)
+	case goja.String:
+		escaped := string(appendEscaped(nil, shorten(value.String(), maxLogLine)))
+		in.WriteString("'" + strings.ReplaceAll(strings.ReplaceAll(escaped, `\"`, `"`), "'", `\'`) + "'")
+	case *goja.Symbol:
+		in.WriteString("Symbol(" + value.String() + ")")
+	default:
+		if in.WriteString(value.String()); goja.IsBigInt(value) {
+			in.WriteByte('n')
+		}
+	}
+}
+
+func (in *inspector) writeObject(o *goja.Object) {
+	class := classOf(o)
+	if slices.Contains(in.parents, o) {
+		in.WriteString("[Circular]")
+		return
+	}
+	if len(in.parents) == maxLogDepth {
+		in.WriteString("[" + class + "]")
+		return
+	}
+	in.parents = append(in.parents, o)
+	defer func() { in.parents = in.parents[:len(in.parents)-1] }()
+	switch {
+	case class == "Function":
+		in.WriteString(describeFunction(o))
+	case class == "Error":
+		in.WriteString(in.stackOf(o))
+	case class == "Promise":
+		in.WriteString("[Promise, not awaited]")
+	case class == "Array":
+		in.writeList("[", unnamed(itemsOf(o)), "", "]")
+	case class == "Set":
+		in.writeList("Set("+property(o, "size").String()+") {", unnamed(in.iterate(o)), "", "}")
+	case class == "Map":
+		in.writeList("Map("+property(o, "size").String()+") {", in.entriesOf(o), " => ", "}")
+	case class == "Date":
+		in.WriteString(cmp.Or(textAt(in.applyToJSON(o, "")), "Invalid Date"))
+	case class == "RegExp":
+		in.WriteString(o.String())
+	default:
+		if name := textAt(o, "constructor", "name"); name != "" && name != "Object" {
+			in.WriteString(name + " ")
+		}
+		if o.Get("toJSON") != nil && len(o.Keys()) == 0 { // It keeps its content to itself, as URL does.
+			in.write(in.applyToJSON(o, ""))
+		} else {
+			in.writeList("{", in.fieldsOf(o), ": ", "}")
+		}
+	}
+}
+
+func unnamed(items iter.Seq[goja.Value]) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		items(func(item goja.Value) bool { return yield("", item) })
+	}
+}
+
+// writeList writes names only if there is a sign to put after them.
+func (in *inspector) writeList(opening string, entries iter.Seq2[string, goja.Value], sign, closing string) {
+	in.WriteString(opening)
+	separator := " "
+	for name, value := range entries {
+		if in.Len() > maxLogLine {
+			return
+		}
+		if sign != "" && (name == "" || identifierFor(name) != name) {
+			name = "'" + strings.Trim(strconv.Quote(name), `"`) + "'"
+		}
+		in.WriteString(separator + name + sign)
+		in.write(value)
+		separator = ", "
+	}
+	if separator != " " {
+		in.WriteByte(' ')
+	}
+	in.WriteString(closing)
+}
+
+func (f scriptFailure) answer() object { return object{{"failure", encode(f)}} }
+
+func (f scriptFailure) String() string {
+	if f.Line == 0 {
+		return f.Message
+	}
+	return fmt.Sprintf("%s (line %d, column %d)", f.Message, f.Line, f.Column)
+}
+
+// callSite captures enough frames to get past those of jsmcp's own.
+func (s *script) callSite() []goja.StackFrame { return s.vm.CaptureCallStack(4, nil) }
+
+func (s *script) placeOf(frames []goja.StackFrame) scriptPlace {
+	for _, frame := range frames {
+		if frame.SrcName() == scriptFile {
+			return s.source.place(frame.Position())
+		}
+	}
+	return scriptPlace{}
+}
+
+// framesOf tells where an Error was made.
+func (s *script) framesOf(e *goja.Object) []goja.StackFrame {
+	if site, ok := s.callSites[e]; ok {
+		return site
+	}
+	return s.vm.Try(func() { panic(e) }).Stack()
+}
+
+// stackOf is an Error's stack, with only the script's own frames.
+func (s *script) stackOf(e *goja.Object) string {
+	const mostLines = 10
+	lines := []string{strings.TrimSuffix(cmp.Or(textAt(e, "name"), "Error")+": "+s.messageOf(e), ": ")}
+	for _, frame := range s.framesOf(e) {
+		if frame.SrcName() == scriptFile && len(lines) <= mostLines {
+			at := s.source.place(frame.Position())
+			lines = append(lines, fmt.Sprintf("    at %s (%s:%d:%d)", frame.FuncName(), scriptFile, at.line, at.column()))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// explain describes a thrown value.
+func (s *script) explain(thrown goja.Value) (failure scriptFailure) {
+	failure.Message = "The script threw a value that throws when it is read."
+	s.vm.Try(func() {
+		e, ok := thrown.(*goja.Object)
+		if !ok || e.ClassName() != "Error" {
+			failure = scriptPlace{}.failure(cmp.Or(s.plainText(thrown), "The script threw an empty string."))
+			return
+		}
+		name, message := cmp.Or(textAt(e, "name"), "Error"), s.messageOf(e)
+		if name != "Error" || message == "" {
+			message = strings.TrimSuffix(name+": "+message, ": ")
+		}
+		if name == "TypeError" && len(s.calls) > 0 {
+			message += " (A tool call was still running. Is an await missing?)"
+		}
+		failure = s.placeOf(s.framesOf(e)).failure(message)
+	})
+	return failure
+}
+
+// explainHalt describes an end that the script could not catch.
+func (s *script) explainHalt(err error) scriptFailure {
+	if overflow, ok := errors.AsType[*goja.StackOverflowError](err); ok {
+		return s.placeOf(overflow.Stack()).failure(fmt.Sprintf("RangeError: Maximum call stack size exceeded (%d calls deep).", maxCallDepth))
+	}
+	var frames []goja.StackFrame
+	if interrupted, ok := errors.AsType[*goja.InterruptedError](err); ok {
+		err, frames = interrupted.Unwrap(), interrupted.Stack()
+	} else if len(s.calls) > 0 {
+		frames = s.calls[slices.Min(slices.Collect(maps.Keys(s.calls)))].site
+	} else if timer := s.timers.first(); timer != nil {
+		frames = timer.site
+	}
+	s.damaged = err == errOutOfMemory
+	return s.placeOf(frames).failure(err.Error())
+}
+
+// messageOf is an Error's message, mended if it is one of goja's poor ones.
+func (s *script) messageOf(e *goja.Object) string {
+	message := property(e, "message")
+	if !goja.IsString(message) {
+		if _, isObject := message.(*goja.Object); isObject {
+			return "[object]" // It may be the Error itself.
+		}
+		return message.String()
+	}
+	text := message.String()
+	switch textAt(e, "name") {
+	case "SyntaxError":
+		return strings.TrimPrefix(text, "SyntaxError: ")
+	case "ReferenceError":
+		if name, ok := strings.CutSuffix(text, " is not defined"); ok {
+			return text + "." + s.adviseOnGlobal(name)
+		}
+	case "TypeError":
+		return s.mendTypeError(text, s.placeOf(s.framesOf(e)))
+	}
+	return text
+}
+
+func (s *script) adviseOnGlobal(name string) string {
+	switch name {
+	case "require", "module", "exports":
+		return " " + noModules
+	case "fetch", "XMLHttpRequest", "WebSocket":
+		return " " + noNetwork
+	case "process", "Deno", "Bun", "__dirname", "window", "document":
+		return " Scripts have no files, environment or page: call a server's tool instead."
+	}
+	if advice := didYouMean(name, s.serverNames()); advice != "" || len(s.servers) == 0 {
+		return advice
+	}
+	return " The servers are " + shorten(strings.Join(s.serverNames(), ", "), 400) + "."
+}
+
+func (s *script) mendTypeError(text string, at scriptPlace) string {
+	_, quoted, _ := strings.Cut(text, "'")
+	name := quoted[:max(0, strings.LastIndex(quoted, "'"))]
+	switch {
+	case strings.HasPrefix(text, "Cannot read property '"):
+		return fmt.Sprintf("Cannot read property '%s' of %s, which is undefined or null.", name, cmp.Or(at.ownerOf(name), "a value"))
+	case strings.HasPrefix(text, "Object has no member '"):
+		return s.explainNoFunction(name, at)
+	case strings.HasPrefix(text, "Value is not an object: ") && strings.HasPrefix(at.after, "("):
+		return s.explainNoFunction(lastOperand(at.before), at)
+	case strings.Contains(strings.ToLower(text), "dynamic object"):
+		return "A server, or a record far into a long JSON array, cannot be frozen or given an accessor or a symbol key. Copy it first: {...record}"
+	case text == "Value is not object coercible":
+		return "Cannot destructure a value that is undefined or null."
+	case text == "Cannot convert undefined or null to object":
+		return "Expected an object or an array, but the value is undefined or null."
+	}
+	return text
+}
+
+// explainNoFunction takes the place of a call, which is that of its parenthesis.
+func (s *script) explainNoFunction(name string, at scriptPlace) string {
+	server := s.lastMiss.server
+	if server == nil || s.lastMiss.name != name {
+		return cmp.Or(lastOperand(at.before), name, "The value") + " is not a function."
+	}
+	// An alias is the name that can follow a dot.
+	names := slices.DeleteFunc(server.Keys(), func(name string) bool { return server.known.Aliases[identifierFor(name)] == name })
+	return fmt.Sprintf("%s has no tool %q.%s", server.key.server, name, cmp.Or(didYouMean(name, names), " Call list_tools to see its tools."))
+}
+
+// ownerOf returns the text of what a property was read from, if the line shows it.
+// goja points at the name, at the bracket, or, in a method call, somewhere before.
+func (p scriptPlace) ownerOf(name string) string {
+	if strings.HasPrefix(p.after, "[") {
+		return lastOperand(p.before)
+	}
+	line, from := p.before+p.after, max(0, len(p.before)-1)
+	if i := strings.Index(line[from:], "."+name); i >= 0 {
+		return lastOperand(line[:from+i])
+	}
+	return ""
+}
+
+var operandPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?:^|[^\w$.])([\w$]+(?:\??\.[\w$]+|\[[^\[\]]*\]|\([^()]*\))*)$`)
+})
+
+// lastOperand returns the chain such as a.b[0].c() that text ends with, or "".
+func lastOperand(text string) string {
+	if found := operandPattern().FindStringSubmatch(text[max(0, len(text)-200):]); found != nil {
+		return found[1]
+	}
+	return ""
+}

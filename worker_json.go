@@ -1,0 +1,659 @@
+// Between JSON and JavaScript values, in both directions.
+
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"math"
+	"math/big"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/dop251/goja"
+)
+
+// installJSON puts fast paths in front of JSON.parse and JSON.stringify.
+func (s *script) installJSON() {
+	builtin := s.vm.Get("JSON").(*goja.Object)
+	replace := func(name string, fast func(call goja.FunctionCall, general goja.Callable) goja.Value) {
+		general, _ := goja.AssertFunction(builtin.Get(name))
+		builtin.Set(name, s.function(name, func(call goja.FunctionCall) goja.Value { return fast(call, general) }))
+	}
+	replace("parse", s.parseJSON)
+	replace("stringify", s.stringifyJSON)
+}
+
+func (s *script) parseJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
+	text := call.Argument(0).ToString().String()
+	if !goja.IsString(call.Argument(0)) && strings.HasPrefix(text, "[object Object]") {
+		panic(s.newError("SyntaxError", "JSON.parse was given an object, not text. Use it as it is."))
+	}
+	value := s.decodeText([]byte(text), text) // It also refuses the depth that would crash the general one.
+	if _, hasReviver := goja.AssertFunction(call.Argument(1)); hasReviver {
+		return orThrow(general(nil, s.vm.ToValue(text), call.Argument(1)))
+	}
+	return value
+}
+
+// decode builds the value of some JSON, or throws a SyntaxError.
+func (s *script) decode(text []byte) goja.Value { return s.decodeText(text, string(text)) }
+
+func (s *script) decodeText(text []byte, same string) goja.Value {
+	if !utf8.Valid(text) {
+		return s.decode([]byte(string([]rune(same))))
+	}
+	if s.objectPrototype == nil {
+		s.objectPrototype, s.recentStrings = s.vm.NewObject().Prototype(), new([256]goja.Value)
+	}
+	d := valueDecoder{scanner: scanner{text: text}, source: same, vm: s.vm, prototype: s.objectPrototype, recent: s.recentStrings}
+	value := d.decode()
+	if err := d.finish(); err != nil {
+		panic(s.newError("SyntaxError", fmt.Sprintf("%s is not valid JSON: %v", quote(shorten(same, 60)), err)))
+	}
+	d.checked, d.items = true, nil
+	return value
+}
+
+type valueDecoder struct {
+	scanner
+	source    string // the scanner's text, of which strings are slices rather than copies
+	vm        *goja.Runtime
+	prototype *goja.Object
+	items     []any // of the arrays that are open
+	recent    *[256]goja.Value
+	lastWidth int  // of a record, as the next is likely the same
+	checked   bool // the first pass is over
+}
+
+func (d *valueDecoder) decode() goja.Value {
+	switch d.peek() {
+	case '"':
+		return d.stringValue()
+	case '{':
+		// Without a prototype, Set meets no setter, not even that of __proto__.
+		o := d.vm.CreateObject(nil)
+		for more := d.open('{', '}'); more; more = d.next('}') {
+			key, _ := d.string()
+			d.expect(':')
+			o.Set(key, d.decode())
+		}
+		o.SetPrototype(d.prototype)
+		return o
+	case '[':
+		start := len(d.items)
+		for more := d.open('[', ']'); more; more = d.next(']') {
+			item := d.item(len(d.items) - start)
+			d.items = append(d.items, item)
+		}
+		array := d.vm.NewArray(d.items[start:]...)
+		d.items = d.items[:start]
+		return array
+	case 't', 'f':
+		return d.vm.ToValue(len(d.value()) == len("true"))
+	case 'n':
+		d.value()
+		return goja.Null()
+	}
+	start := d.pos
+	d.skipNumber()
+	number, _ := strconv.ParseFloat(d.source[start:d.pos], 64) // Out of range is infinite, as it should be.
+	return d.vm.ToValue(number)
+}
+
+// item is lazy only on the first pass, or deep nesting would be scanned at each level.
+func (d *valueDecoder) item(index int) goja.Value {
+	if index >= ordinaryItems && !d.checked && d.peek() == '{' {
+		return d.record()
+	}
+	return d.decode()
+}
+
+// stringValue shares the short strings that records tend to repeat.
+func (d *valueDecoder) stringValue() goja.Value {
+	text, exact := d.string()
+	switch {
+	case exact != nil:
+		return exact
+	case len(text) > 16:
+		return d.vm.ToValue(text)
+	}
+	var hash byte
+	for i := range len(text) {
+		hash = hash*31 + text[i]
+	}
+	if d.recent[hash] == nil || d.recent[hash].String() != text {
+		d.recent[hash] = d.vm.ToValue(strings.Clone(text)) // so that it does not keep the whole text alive
+	}
+	return d.recent[hash]
+}
+
+// string reads a string. Go's cannot hold a lone surrogate; then exact does.
+func (d *valueDecoder) string() (text string, exact goja.String) {
+	d.peek()
+	start := d.pos
+	if d.skipString(); d.err != nil {
+		return "", nil
+	}
+	text = d.source[start+1 : d.pos-1]
+	if strings.IndexByte(text, '\\') < 0 {
+		return text, nil
+	}
+	return unescapeJSON(text)
+}
+
+var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
+
+// unescapeJSON takes the inside of a valid JSON string.
+func unescapeJSON(text string) (_ string, exact goja.String) {
+	out := make([]byte, 0, len(text))
+	var units []uint16 // what came before out, from the first lone surrogate on
+	for {
+		if out, text = appendUnescaped(out, text); text == "" {
+			break
+		}
+		r, rest := hexRune(text[2:6]), text[6:]
+		if utf16.IsSurrogate(r) && strings.HasPrefix(rest, `\u`) {
+			if pair := utf16.DecodeRune(r, hexRune(rest[2:6])); pair != utf8.RuneError {
+				r, rest = pair, rest[6:]
+			}
+		}
+		if text = rest; utf16.IsSurrogate(r) {
+			units, out = append(append(units, utf16.Encode([]rune(string(out)))...), uint16(r)), out[:0]
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	if units == nil {
+		return string(out), nil
+	}
+	exact = goja.StringFromUTF16(append(units, utf16.Encode([]rune(string(out)))...))
+	return exact.String(), exact
+}
+
+// appendUnescaped stops at a \u escape. It is the hot loop for JSON that came
+// as text, so it writes into the room that out already has.
+func appendUnescaped(out []byte, text string) (_ []byte, rest string) {
+	room, n, i := out[:cap(out)], len(out), 0
+	for ; i < len(text); i, n = i+1, n+1 {
+		c := text[i]
+		if c == '\\' {
+			if text[i+1] == 'u' {
+				break
+			}
+			i++
+			c = unescaped[text[i]]
+		}
+		room[n] = c
+	}
+	return room[:n], text[i:]
+}
+
+func hexRune(digits string) rune {
+	n, _ := strconv.ParseUint(digits, 16, 16)
+	return rune(n)
+}
+
+const (
+	// ordinaryItems is how many items of an array are ordinary objects. goja
+	// cannot freeze a lazyRecord, or give it an accessor or a symbol key.
+	ordinaryItems = 500
+	// widestRecord bounds the search for a key.
+	widestRecord = 128
+)
+
+// A lazyRecord is a goja.DynamicObject.
+type lazyRecord struct {
+	decoder *valueDecoder
+	fields  []recordField
+	thawed  *goja.Object // once set, it holds the fields
+}
+
+type recordField struct {
+	key   string
+	at    int        // in the decoder's text
+	value goja.Value // nil until it is read
+}
+
+// record checks the next object, and notes where its fields are.
+func (d *valueDecoder) record() goja.Value {
+	r := &lazyRecord{decoder: d, fields: make([]recordField, 0, d.lastWidth)}
+	for more := d.open('{', '}'); more; more = d.next('}') {
+		key, _ := d.string()
+		d.expect(':')
+		r.fields = append(r.fields, recordField{key: key, at: d.pos})
+		d.value()
+	}
+	d.lastWidth = min(len(r.fields), widestRecord)
+	return d.vm.NewDynamicObject(r)
+}
+
+func (r *lazyRecord) read(f *recordField) goja.Value {
+	if f.value == nil {
+		r.decoder.pos = f.at
+		f.value = r.decoder.decode()
+	}
+	return f.value
+}
+
+// thaw moves the fields to an ordinary object, which knows the rules for changes and for key order.
+func (r *lazyRecord) thaw() *goja.Object {
+	if r.thawed == nil {
+		r.thawed = r.decoder.vm.CreateObject(nil)
+		for i := range r.fields {
+			r.thawed.Set(r.fields[i].key, r.read(&r.fields[i]))
+		}
+		r.fields = nil
+	}
+	return r.thawed
+}
+
+func (r *lazyRecord) Get(key string) goja.Value {
+	if r.thawed != nil || len(r.fields) > widestRecord {
+		return r.thaw().Get(key)
+	}
+	for i := len(r.fields) - 1; i >= 0; i-- { // The last duplicate wins.
+		if r.fields[i].key == key {
+			return r.read(&r.fields[i])
+		}
+	}
+	return nil
+}
+
+func (r *lazyRecord) Keys() []string {
+	if r.thawed != nil || len(r.fields) > widestRecord {
+		return r.thaw().Keys()
+	}
+	keys := make([]string, 0, len(r.fields))
+	for _, f := range r.fields {
+		if mayBeIndex := f.key != "" && '0' <= f.key[0] && f.key[0] <= '9'; mayBeIndex || slices.Contains(keys, f.key) {
+			return r.thaw().Keys()
+		}
+		keys = append(keys, f.key)
+	}
+	return keys
+}
+
+func (r *lazyRecord) Has(key string) bool                   { return r.Get(key) != nil }
+func (r *lazyRecord) Set(key string, value goja.Value) bool { return r.thaw().Set(key, value) == nil }
+func (r *lazyRecord) Delete(key string) bool                { return r.thaw().Delete(key) == nil }
+
+// maxValueDepth leaves room for the messages around a value.
+const maxValueDepth = maxJSONDepth - 100
+
+type encodingStyle int
+
+const (
+	asStringify encodingStyle = iota // as JSON.stringify
+	asData                           // and also BigInt, Error, Map and Set
+	asReturned                       // and also undefined, functions and cycles
+)
+
+type valueEncoder struct {
+	*script
+	style         encodingStyle
+	limit         int
+	what, setting string        // for refusals: the value's name, and the key of its limit
+	indent        string        // only asStringify
+	general       goja.Callable // goja's JSON.stringify, for rare kinds of value
+
+	out     []byte
+	parents []*goja.Object
+	media   [][2]int // where in out the image and audio blocks are
+}
+
+func (s *script) stringifyJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
+	e := valueEncoder{script: s, limit: s.memoryLimit / 2, what: "The value for JSON.stringify", setting: "memory_mb", general: general}
+	_, hasReplacer := call.Argument(1).(*goja.Object)
+	switch space := call.Argument(2); {
+	case hasReplacer || !goja.IsUndefined(space) && !goja.IsNumber(space):
+		return orThrow(general(nil, call.Arguments...))
+	case goja.IsNumber(space):
+		e.indent = strings.Repeat(" ", int(min(max(space.ToInteger(), 0), 10)))
+	}
+	if !e.write(call.Argument(0), "", -1) {
+		return goja.Undefined()
+	}
+	return s.vm.ToValue(string(e.out))
+}
+
+func (e *valueEncoder) encode(value goja.Value) json.RawMessage {
+	if !e.write(value, "", -1) {
+		return jsonNull
+	}
+	e.checkSize()
+	return e.out
+}
+
+func (e *valueEncoder) encodeObject(value goja.Value) json.RawMessage {
+	text := e.encode(value)
+	if text[0] != '{' {
+		panic(e.vm.NewTypeError("%s must be an object, such as {name: value}, not %s.", e.what, shorten(string(text), 60)))
+	}
+	return text
+}
+
+func (e *valueEncoder) checkSize() {
+	if len(e.out) > e.limit {
+		e.refuseSize()
+	}
+}
+
+func (e *valueEncoder) refuseSize() {
+	panic(e.newError("RangeError", fmt.Sprintf("%s is larger than jsmcp.limits.%s allows.", e.what, e.setting)))
+}
+
+// write appends the value found at a key, or at an index if that is not
+// negative. It reports false, having written nothing, for one that is left out.
+func (e *valueEncoder) write(value goja.Value, key string, index int) bool {
+	e.checkSize()
+	if o, ok := value.(*goja.Object); ok && o.Get("toJSON") != nil {
+		if index >= 0 {
+			key = strconv.Itoa(index)
+		}
+		value = e.applyToJSON(o, key)
+	}
+	switch value := value.(type) {
+	case *goja.Object:
+		return e.writeObject(value)
+	case goja.String:
+		e.out = appendExactString(e.out, value)
+		return true
+	case *goja.Symbol:
+		return e.standIn(e.inspect(value))
+	}
+	switch {
+	case value == nil || goja.IsUndefined(value):
+		if e.style != asReturned {
+			return false
+		}
+		e.out = append(e.out, jsonNull...)
+	case goja.IsNumber(value):
+		e.out = appendNumber(e.out, value.ToFloat())
+	case !goja.IsBigInt(value):
+		e.out = append(e.out, value.String()...)
+	case e.style == asStringify:
+		return e.writeRare(value)
+	default:
+		e.out = appendQuoted(e.out, value.String())
+	}
+	return true
+}
+
+// standIn writes a description of what JSON cannot hold, if the style has those.
+func (e *valueEncoder) standIn(description string) bool {
+	if e.style == asReturned {
+		e.out = appendQuoted(e.out, description)
+	}
+	return e.style == asReturned
+}
+
+func (e *valueEncoder) writeRare(value goja.Value) bool {
+	text := orThrow(e.general(nil, value))
+	if !goja.IsUndefined(text) {
+		e.out = append(e.out, text.String()...)
+	}
+	return !goja.IsUndefined(text)
+}
+
+func (e *valueEncoder) writeObject(o *goja.Object) bool {
+	kind := classOf(o)
+	switch {
+	case kind == "Function":
+		return e.standIn(describeFunction(o))
+	case slices.Contains(e.parents, o):
+		if !e.standIn("[Circular]") {
+			panic(e.vm.NewTypeError("%s has a circular structure, which JSON cannot hold.", e.what))
+		}
+		return true
+	case len(e.parents) >= maxValueDepth:
+		panic(e.newError("RangeError", fmt.Sprintf("%s is nested more than %d deep.", e.what, maxValueDepth)))
+	case kind == "RawJSON":
+		e.out = append(e.out, textAt(o, "rawJSON")...)
+		return true
+	case kind == "Number":
+		return e.write(o.ToNumber(), "", -1)
+	case kind == "String":
+		return e.write(e.vm.ToValue(o.String()), "", -1)
+	case kind == "Boolean" || kind == "BigInt":
+		return e.write(e.vm.ToValue(o.Export()), "", -1)
+	case e.style == asStringify && kind != "Array":
+		kind = "Object"
+	case kind == "RegExp":
+		return e.write(e.vm.ToValue(o.String()), "", -1)
+	case kind == "Promise":
+		if !e.standIn("[Promise, not awaited]") {
+			panic(e.vm.NewTypeError("%s holds a promise. Await it first.", e.what))
+		}
+		return true
+	}
+	e.parents = append(e.parents, o)
+	switch kind {
+	case "Array":
+		e.writeItems(itemsOf(o))
+	case "Set":
+		e.writeItems(e.iterate(o))
+	case "Map":
+		e.writeFields(e.entriesOf(o))
+	case "Error":
+		e.writeFields(e.fieldsOfError(o))
+	default:
+		e.writeFields(e.fieldsOf(o))
+	}
+	e.parents = e.parents[:len(e.parents)-1]
+	return true
+}
+
+func (e *valueEncoder) writeItems(items iter.Seq[goja.Value]) {
+	e.out = append(e.out, '[')
+	count := 0
+	for item := range items {
+		if e.separate(count); !e.write(item, "", count) {
+			e.out = append(e.out, jsonNull...)
+		}
+		count++
+	}
+	e.end(count, ']')
+}
+
+func (e *valueEncoder) writeFields(fields iter.Seq2[string, goja.Value]) {
+	start, mediaBefore := len(e.out), len(e.media)
+	e.out = append(e.out, '{')
+	count, isMedia := 0, false
+	for key, value := range fields {
+		before := len(e.out)
+		e.separate(count)
+		if e.out = append(appendJSString(e.out, key), ':'); e.indent != "" {
+			e.out = append(e.out, ' ')
+		}
+		valueStart := len(e.out)
+		if !e.write(value, key, -1) {
+			e.out = e.out[:before]
+			continue
+		}
+		count++
+		if written := e.out[valueStart:]; key == "type" && e.style == asReturned {
+			isMedia = string(written) == `"image"` || string(written) == `"audio"`
+		}
+	}
+	e.end(count, '}')
+	if isMedia {
+		if block := asObject(e.out[start:]); kindOf(block.get("data")) == '"' && kindOf(block.get("mimeType")) == '"' {
+			e.media = append(e.media[:mediaBefore], [2]int{start, len(e.out)})
+		}
+	}
+}
+
+func (e *valueEncoder) separate(count int) {
+	if count > 0 {
+		e.out = append(e.out, ',')
+	}
+	e.breakLine(len(e.parents))
+}
+
+func (e *valueEncoder) end(count int, closing byte) {
+	if count > 0 {
+		e.breakLine(len(e.parents) - 1)
+	}
+	e.out = append(e.out, closing)
+}
+
+func (e *valueEncoder) breakLine(depth int) {
+	if e.indent != "" {
+		e.out = append(e.out, '\n')
+		for range depth {
+			e.out = append(e.out, e.indent...)
+		}
+	}
+}
+
+// appendNumber writes a number as JavaScript does.
+func appendNumber(out []byte, n float64) []byte {
+	switch size := math.Abs(n); {
+	case size < 1<<53 && n == math.Trunc(n):
+		return strconv.AppendInt(out, int64(n), 10)
+	case 1e-6 <= size && size < 1e21:
+		return strconv.AppendFloat(out, n, 'f', -1, 64)
+	case math.IsNaN(n) || math.IsInf(n, 0):
+		return append(out, jsonNull...)
+	}
+	return append(out, strings.Replace(strconv.FormatFloat(n, 'e', -1, 64), "e-0", "e-", 1)...)
+}
+
+// appendJSString escapes exactly what JSON.stringify does, which appendQuoted does not.
+func appendJSString(out []byte, text string) []byte {
+	return append(appendEscaped(append(out, '"'), text), '"')
+}
+
+func appendEscaped(out []byte, text string) []byte {
+	start := 0
+	for i := range len(text) {
+		if c := text[i]; needsEscape[c] {
+			out, start = append(out, text[start:i]...), i+1
+			if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
+				out = append(out, '\\', `"\bfnrt`[short])
+			} else {
+				out = fmt.Appendf(out, `\u%04x`, c)
+			}
+		}
+	}
+	return append(out, text[start:]...)
+}
+
+// appendExactString also keeps lone surrogates, which String turns into U+FFFD.
+func appendExactString(out []byte, value goja.String) []byte {
+	text := value.String()
+	if !strings.Contains(text, string(utf8.RuneError)) {
+		return appendJSString(out, text)
+	}
+	out = append(out, '"')
+	unit := 0
+	for _, r := range text {
+		if c := value.CharAt(unit); r == utf8.RuneError && c != utf8.RuneError {
+			out = fmt.Appendf(out, `\u%04x`, c)
+		} else {
+			out = appendEscaped(out, string(r))
+		}
+		unit += utf16.RuneLen(r)
+	}
+	return append(out, '"')
+}
+
+// classOf is ClassName, with the classes that goja calls Object told apart.
+func classOf(o *goja.Object) string {
+	switch o.ExportType() {
+	case reflect.TypeFor[map[string]any]():
+	case reflect.TypeFor[nativeFunction]():
+		return "Function"
+	case reflect.TypeFor[[][2]any]():
+		return "Map"
+	case reflect.TypeFor[[]any]():
+		if o.ClassName() != "Array" {
+			return "Set"
+		}
+	case reflect.TypeFor[*goja.Promise]():
+		return "Promise"
+	case reflect.TypeFor[*big.Int]():
+		return "BigInt"
+	case reflect.TypeFor[goja.Proxy]():
+		if target := o.Export().(goja.Proxy).Target(); target != nil {
+			if class := classOf(target); class == "Array" || class == "Function" {
+				return class
+			}
+		}
+		return "Object"
+	}
+	return o.ClassName()
+}
+
+func describeFunction(f *goja.Object) string {
+	return "[Function " + cmp.Or(textAt(f, "name"), "anonymous") + "]"
+}
+
+// applyToJSON returns what o's toJSON method makes of it, or o if it has none.
+func (s *script) applyToJSON(o *goja.Object, key string) goja.Value {
+	if toJSON, ok := goja.AssertFunction(o.Get("toJSON")); ok {
+		return orThrow(toJSON(o, s.vm.ToValue(key)))
+	}
+	return o
+}
+
+// itemsOf yields an array's items, nil for a hole, and nothing for other values.
+func itemsOf(value goja.Value) iter.Seq[goja.Value] {
+	return func(yield func(goja.Value) bool) {
+		if array, ok := value.(*goja.Object); ok && classOf(array) == "Array" {
+			for i := range property(array, "length").ToInteger() {
+				if !yield(array.GetIdx(i)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// fieldsOf yields an object's own enumerable properties.
+func (s *script) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		var values *goja.Object
+		for i, key := range o.Keys() {
+			value := o.Get(key)
+			// A key with a lone surrogate, such as "😀"[0], has no name in Go.
+			if value == nil && strings.ContainsRune(key, utf8.RuneError) {
+				if values == nil {
+					list, _ := goja.AssertFunction(s.vm.Get("Object").ToObject(s.vm).Get("values"))
+					values = orThrow(list(nil, o)).ToObject(s.vm)
+				}
+				value = values.GetIdx(int64(i))
+			}
+			if !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+func (s *script) iterate(iterable goja.Value) iter.Seq[goja.Value] {
+	return func(yield func(goja.Value) bool) { s.vm.ForOf(iterable, yield) }
+}
+
+// entriesOf yields a Map's entries, with keys as text.
+func (s *script) entriesOf(m *goja.Object) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		s.vm.ForOf(m, func(value goja.Value) bool {
+			entry := value.ToObject(s.vm)
+			return yield(s.plainText(property(entry, "0")), entry.GetIdx(1))
+		})
+	}
+}
+
+func (s *script) fieldsOfError(e *goja.Object) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		_ = yield("name", e.Get("name")) && yield("message", s.vm.ToValue(s.messageOf(e))) && yield("stack", s.vm.ToValue(s.stackOf(e)))
+	}
+}

@@ -1,0 +1,357 @@
+// The worker: its globals, its fast paths for JSON, and what scripts cost it.
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"reflect"
+	"regexp"
+	"runtime/debug"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/dop251/goja"
+	"github.com/dop251/goja/parser"
+)
+
+// runEveryday returns the text of a script's value, or of its error.
+func runEveryday(t *testing.T, code string) string {
+	t.Helper()
+	vm := goja.New()
+	installEverydayGlobals(vm)
+	tree, err := goja.Parse("script", `(async () => {"use strict"; `+code+"\n})()", parser.WithDisableSourceMaps)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rewriteForEngine(tree)
+	program, err := goja.CompileAST(tree, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	promise, err := vm.RunProgram(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	result := promise.Export().(*goja.Promise).Result()
+	if result == nil {
+		t.Fatalf("%s never ended", code)
+	}
+	return result.String()
+}
+
+// everydayAnswers are Node's. Each names at most one global, and together they load every file.
+var everydayAnswers = map[string]string{
+	`const u = new URL("../b c?x=1#h", "HTTPS://Example.com:443/a/"); u.searchParams.append("y", "é &"); return u`: "https://example.com/b%20c?x=1&y=%C3%A9+%26#h",
+
+	`return new URLSearchParams("a=%E2%82%AC+1").get("a")`:  "€ 1",
+	`return Buffer.from("aMOpbGxv\n", "base64").toString()`: "héllo",
+	`return Buffer.from("a€b").slice(1, 3).toString()`:      "\ufffd",
+	`return btoa("é")`: "6Q==",
+	`const a = {n: [1]}; a.a = a; const b = structuredClone(a); return b.a === b`:      "true",
+	`return /^[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab]/.test(crypto.randomUUID())`:     "true",
+	`return (-1234.505).toLocaleString("en-US", {style: "currency", currency: "USD"})`: "-$1,234.51",
+	`return new Intl.NumberFormat("en", {notation: "compact"}).format(999999)`:         "1M",
+	`return new Date(0).toLocaleString("en-US", {timeZone: "Asia/Kolkata"})`:           "1/1/1970, 5:30:00 AM",
+	`return new Date("1710000000").getTime()`:                                          "NaN",
+	`return ["v10", "V9"].sort((a, b) => a.localeCompare(b, "en", {numeric: true}))`:   "V9,v10",
+	`return ["a", "b", "c"].sort((a, b) => -1 * (a.length - b.length))`:                "a,b,c",
+	`return Math.log10(1e15)`: "15",
+	`async function* f() { yield 1; yield* [2, 3] } return Array.fromAsync(f())`: "1,2,3",
+	`let a; return [1, a?.push(...[1]), 2]`:                                      "1,,2",
+
+	`let log = ""; async function* f() { try { yield 1 } catch { log += "caught" } finally { log += "closed" } }
+	 for await (const _ of f()) break; return log`: "closed",
+}
+
+func TestEverydayAnswers(t *testing.T) {
+	t.Parallel()
+	for code, want := range everydayAnswers {
+		if got := runEveryday(t, code); got != want {
+			t.Errorf("%s\ngot %q, want %q", code, got, want)
+		}
+	}
+}
+
+func TestEverydayGlobalsSurviveShadowing(t *testing.T) {
+	t.Parallel()
+	names := goja.New().GlobalObject().GetOwnPropertyNames()
+	names = append(names, "URL", "URLSearchParams", "Buffer", "TextEncoder", "TextDecoder", "Intl", "crypto")
+	for code, want := range everydayAnswers {
+		shadows := ""
+		for _, name := range names {
+			if !strings.Contains(code+" globalThis undefined NaN Infinity", name) {
+				shadows += "globalThis." + name + " = {};"
+			}
+		}
+		if got := runEveryday(t, shadows+code); got != want {
+			t.Errorf("%s\ngot %q, want %q", code, got, want)
+		}
+	}
+}
+
+func TestEverydayRefusals(t *testing.T) {
+	t.Parallel()
+	for code, culprit := range map[string]string{
+		`(1.5).toLocaleString("de-DE")`:                                       "de-DE",
+		`(1.5).toLocaleString("en-US", {style: "unit"})`:                      "unit",
+		`(1).toLocaleString("en", {style: "currency", currency: "KWD"})`:      "KWD",
+		`new Date(0).toLocaleDateString("en-US", {era: "long"})`:              "era",
+		`new Date(0).toLocaleString("en-US", {timeZone: "Mars/Base"})`:        "Mars/Base",
+		`new Date(0).toLocaleString("en", {day: "numeric", year: "numeric"})`: "day, year",
+		`"a".localeCompare("b", "sv")`:                                        "sv",
+		`"i".toLocaleUpperCase("tr")`:                                         "tr",
+		`new Intl.RelativeTimeFormat("en")`:                                   "RelativeTimeFormat",
+		`Buffer.from("a", "utf16le")`:                                         "utf16le",
+		`Buffer.from("a1").indexOf("1")`:                                      "indexOf",
+		`URL.canParse("https://bücher.test")`:                                 "bücher",
+		`/(a)/.test("a") && RegExp.$1`:                                        "RegExp.$1",
+	} {
+		if got := runEveryday(t, code); !strings.Contains(got, "not supported") || !strings.Contains(got, culprit) {
+			t.Errorf("%s\ngot %q, want a refusal that names %s", code, got, culprit)
+		}
+	}
+}
+
+// BenchmarkEverydayGlobals shows what they add to a script that uses none, and to one that loads a file.
+func BenchmarkEverydayGlobals(b *testing.B) {
+	for _, bench := range []struct {
+		name, code string
+		install    func(*goja.Runtime)
+	}{
+		{"bare", "1", func(*goja.Runtime) {}},
+		{"unused", "1", installEverydayGlobals},
+		{"Math", "Math.floor(1)", installEverydayGlobals},
+		{"URL", `new URL("https://example.com/")`, installEverydayGlobals},
+	} {
+		b.Run(bench.name, func(b *testing.B) {
+			for b.Loop() {
+				vm := goja.New()
+				bench.install(vm)
+				if _, err := vm.RunString(bench.code); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
+// jsonBench is a Runtime with our JSON, and goja's own as ownParse and ownStringify.
+func jsonBench(t testing.TB) (s *script, eval func(code string) (goja.Value, error)) {
+	s = newScript(newWorker(&cannedParent{}), runParams("", 0))
+	if _, err := s.vm.RunString(`const ownParse = JSON.parse, ownStringify = JSON.stringify`); err != nil {
+		t.Fatal(err)
+	}
+	s.installJSON()
+	return s, s.vm.RunString
+}
+
+// asRecord parses text far enough into an array that an object is a lazyRecord.
+var asRecord = fmt.Sprintf(`JSON.parse("[" + "0,".repeat(%d) + text + "]").pop()`, ordinaryItems)
+
+func FuzzWorkerJSON(f *testing.F) {
+	for _, seed := range []string{
+		sampleRecords(3), ` [1, -0, 1e400, -1E-400, 0.1, 1e21, 1e-7, 9007199254740993, 123456789012345680000] `,
+		`{"b":1,"2":0,"a":{},"1":[],"b":2,"__proto__":{"x":1},"toJSON":3,"":null}`,
+		`"\ud83d\ude00 \ud800 \udc00\ud800\u0041 \u0000\b\f\n\r\t\/\\\" é \u2028 \ufffd <"`, "\"\xff\xfe\"", `{"é\n":true,"\ud800":false}`,
+		`[1,]`, `{"a"}`, `01`, `tru`, `"\x"`, "\"\n\"", `1 2`, ``, `{1:2}`, `-`, "\ufeff1",
+	} {
+		f.Add(seed)
+	}
+	surrogate := regexp.MustCompile(`(?i)\\ud[89a-f]`)
+	f.Fuzz(func(t *testing.T, text string) {
+		s, eval := jsonBench(t)
+		s.vm.Set("text", text)
+		_, err := eval(`const value = JSON.parse(text)`)
+		if valid := json.Valid([]byte(text)); valid != (err == nil) || !valid && !strings.HasPrefix(err.Error(), "SyntaxError") {
+			t.Fatalf("valid: %v, but JSON.parse gave %v", valid, err)
+		}
+		if err != nil || len(text) > maxValueDepth {
+			return
+		}
+		checks := []string{`JSON.stringify(value) === ownStringify(value)`, `JSON.stringify(value, null, 2) === ownStringify(value, null, 2)`}
+		if !surrogate.MatchString(text) { // goja's own replaces a lone one.
+			checks = append(checks, `ownStringify(value) === ownStringify(ownParse(text))`)
+		}
+		checks = append(checks, `JSON.stringify(`+asRecord+`) === JSON.stringify(value)`)
+		for _, check := range checks {
+			if holds, err := eval(check); err != nil || !holds.ToBoolean() {
+				t.Errorf("%s does not hold: %v", check, err)
+			}
+		}
+		var want, got any
+		if json.Unmarshal([]byte(text), &want) != nil {
+			return // A number is out of range.
+		}
+		value, _ := eval(`value`)
+		returned := s.success(value).get("value")
+		if err := json.Unmarshal(returned, &got); err != nil || !utf8.Valid(returned) || !reflect.DeepEqual(got, want) {
+			t.Errorf("returned %s (%v)", returned, err)
+		}
+	})
+}
+
+func FuzzWorkerNumbers(f *testing.F) {
+	for _, seed := range []float64{0, 0.1, -1e-6, 9.9e-7, 1e-10, 1 << 53, 1<<53 + 2, 1e20, 1e21, 5e-324, math.MaxFloat64, math.NaN(), math.Inf(-1)} {
+		f.Add(math.Float64bits(seed))
+	}
+	s, eval := jsonBench(f)
+	f.Fuzz(func(t *testing.T, bits uint64) {
+		s.vm.Set("n", math.Float64frombits(bits))
+		want, _ := eval(`ownStringify(n)`)
+		if got := appendNumber(nil, math.Float64frombits(bits)); string(got) != want.String() {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}
+
+func TestFastStringifyAgreesWithTheEngine(t *testing.T) {
+	t.Parallel()
+	for _, args := range []string{
+		``, `undefined`, `() => 1`, `Symbol()`, `[undefined, () => 1, Symbol(), , NaN, -0]`, `{a: undefined, b() {}, c: class {}, [Symbol()]: 1}`,
+		`[new Number(1), new String("s"), new Boolean(false)]`, `[1n]`, `[Object(1n)]`, `(BigInt.prototype.toJSON = function () { return "big" }, {a: 1n})`,
+		`[new Map([[1, 2]]), new Set([1]), new Error("e"), /x/, Promise.resolve(), new Date(0), new Date(NaN), new Uint8Array(2), new ArrayBuffer(1)]`,
+		`{a: {toJSON: key => key}, b: [{toJSON: key => key}], c: {toJSON() {}}, d: {toJSON: 1}}`, `{get a() { throw new RangeError() }}`,
+		`[new Proxy([1], {}), new Proxy({a: 1}, {}), new Proxy(() => 1, {}), new Proxy(new Map(), {}), (function () { return arguments })(1)]`,
+		`Object.create({inherited: 1}, {hidden: {value: 1}, shown: {value: 2, enumerable: true}})`, `Object.assign([1], {extra: 2})`,
+		`(() => { const o = {}; o.o = [o]; return o })()`, `(() => { const o = {}; return [o, o] })()`, `{n: JSON.rawJSON("1e1000")}`, `Object.create(null)`,
+		`{a: [], b: {}, c: [1, {d: undefined}]}, null, 4`, `[1], null, 99`, `[1], null, -1`, `[1], null, "\t"`, `{a: 1, b: 2}, ["b"]`, `{a: 1}, (k, v) => k ? 5 : v`,
+	} {
+		_, eval := jsonBench(t)
+		outcome := func(stringify string) string {
+			value, err := eval(`try { ` + stringify + `(` + args + `) } catch (e) { e.name }`)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return value.String()
+		}
+		if got, want := outcome("JSON.stringify"), outcome("ownStringify"); got != want {
+			t.Errorf("JSON.stringify(%s) gave %s, want %s", args, got, want)
+		}
+	}
+}
+
+func TestDecodedValuesAreOrdinary(t *testing.T) {
+	t.Parallel()
+	for _, check := range []string{
+		`Object.getPrototypeOf(JSON.parse('{"__proto__":null}')) === Object.prototype`,
+		`(Object.defineProperty(Object.prototype, "a", {set() { throw 1 }}), JSON.parse('{"a":1}').a === 1)`,
+		`ownStringify(Object.getOwnPropertyDescriptors(JSON.parse('{"a":[1]}'))) === ownStringify(Object.getOwnPropertyDescriptors({a: [1]}))`,
+		`Object.isFrozen(Object.freeze(JSON.parse('{"a":1}')))`,
+		`Object.is(JSON.parse("-0"), -0) && JSON.parse("1e999") === Infinity`,
+		`JSON.parse('"é\\ud800x"') === "é\ud800x"`,
+		`JSON.parse('{"a":1}', (key, value) => key ? value + 1 : value).a === 2`,
+		`JSON.parse(null) === null && JSON.parse([1]) === 1`,
+		`new Map([["a text of more than 16 bytes", 1]]).has(JSON.parse('"a text of more than 16 bytes"'))`,
+		`Object.values(JSON.parse(JSON.stringify({["😀"[0]]: 7})))[0] === 7`,
+	} {
+		_, eval := jsonBench(t)
+		if holds, err := eval(check); err != nil || !holds.ToBoolean() {
+			t.Errorf("%s does not hold: %v", check, err)
+		}
+	}
+}
+
+func TestLazyRecordsActAsOrdinaryObjects(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{}).connect()
+	var wide []string
+	for i := range widestRecord + 1 {
+		wide = append(wide, fmt.Sprintf(`"k%d":%[1]d`, i))
+	}
+	for _, text := range []string{`{"b": 1, "a": [{"c": null}], "__proto__": 2, "": 3}`, `{"b":1,"a":[],"7":0,"b":2}`, `{"a":[],` + strings.Join(wide, ",") + `}`} {
+		for _, use := range []string{
+			`return [r, Object.entries(r), {...r}, Object.assign({}, r), structuredClone(r), Object.getOwnPropertyDescriptors(r)]`,
+			`return [r.a === r.a, r.b, r[7], r.z, "a" in r, "toString" in r, Object.hasOwn(r, "z"), r instanceof Object, String(r), r.constructor.name]`,
+			`r.a.push(1); r.z = undefined; r.b++; r[0] = 1; delete r[""]; return [r, "z" in r, JSON.stringify(r, null, 1), JSON.stringify(r, (k, v) => v)]`,
+			`const keys = []; for (const key in r) { keys.push(key); delete r.a } const {b, ...rest} = r; return [keys, b, rest]`,
+			`const seen = new WeakSet([r]), map = new Map([[r, 1]]); r.z = 1; return [seen.has(r), map.get(r), [r].includes(r)]`,
+			`console.log(r); throw r`,
+		} {
+			outcome := func(parsed string) string {
+				return host.call("execute_code", J{"code": "const text = data.text, r = " + parsed + ";\n" + use, "data": J{"text": text}}).text()
+			}
+			wantEqual(t, use, outcome(asRecord), outcome("JSON.parse(text)"))
+		}
+	}
+	wantContains(t, host.failure(`const text = "{}"; Object.freeze(`+asRecord+`)`), "Copy it first")
+}
+
+// A cannedParent is a stream that answers every tool call with one result.
+type cannedParent struct {
+	result  []byte
+	answers [][]byte
+}
+
+func (p *cannedParent) write(text []byte) error {
+	m, err := parseMessage(text)
+	switch m.method {
+	case methodCatalog:
+		p.answers = append(p.answers, response(m.id, objectOf(scriptCatalog{Number: 1, Tools: []string{"tool"}}), nil).json())
+	case methodCall:
+		p.answers = append(p.answers, fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"result":%s}`, m.id, p.result))
+	}
+	return err
+}
+
+func (p *cannedParent) flush() error { return nil }
+
+func (p *cannedParent) read() (text []byte, _ error) {
+	text, p.answers = p.answers[0], p.answers[1:]
+	return text, nil
+}
+
+func runParams(code string, servers int) object {
+	numbers := object{}
+	for i := range servers {
+		numbers = append(numbers, field{fmt.Sprint("server", i), integer(1)})
+	}
+	return object{
+		{"code", quote(code)}, {"servers", numbers.json()},
+		{"memory", integer(512 * megabyte)}, {"message", integer(64 * megabyte)}, {"state", integer(16 * megabyte)},
+	}
+}
+
+// sampleRecords is about 100 bytes of JSON for each record.
+func sampleRecords(count int) string {
+	rows := make([]string, count)
+	for i := range rows {
+		rows[i] = fmt.Sprintf(`{"id":%d,"name":"record number %d","group":"group%d","score":%d.5,"active":%t,"tags":["a","b"]}`, i, i, i%17, i%1000, i%3 == 0)
+	}
+	return `{"rows":[` + strings.Join(rows, ",") + `]}`
+}
+
+func BenchmarkWorker(b *testing.B) {
+	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
+	const group = `; const sums = {}; for (const r of rows.filter(r => r.active)) sums[r.group] = (sums[r.group] ?? 0) + r.score; return sums`
+	structured := func(value string) json.RawMessage { return json.RawMessage(`{"structuredContent":` + value + `}`) }
+	records := sampleRecords(10000)
+	for _, c := range []struct {
+		name, code string
+		servers    int
+		result     json.RawMessage
+	}{
+		{"empty", "", 1, nil},
+		{"empty with 20 servers", "", 20, nil},
+		{"one call", "return server0.tool({a: 1})", 1, structured(`{"a":1}`)},
+		{"100 calls in turn", "for (let i = 0; i < 100; i++) await server0.tool({i})", 1, structured(`{"a":1}`)},
+		{"100 calls at once", "await Promise.all(Array.from({length: 100}, (_, i) => server0.tool({i})))", 1, structured(`{"a":1}`)},
+		{"1 MB structured", "const {rows} = await server0.tool()" + group, 1, structured(records)},
+		{"1 MB text", "const {rows} = JSON.parse(await server0.tool())" + group, 1, object{{"content", arrayOf(textBlock(records))}}.json()},
+		{"10 MB structured", "const {rows} = await server0.tool()" + group, 1, structured(sampleRecords(100000))},
+		{"1 MB returned", "return server0.tool()", 1, structured(records)},
+		{"1 MB stringified", "return JSON.stringify(await server0.tool()).length", 1, structured(records)},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			b.ReportAllocs()
+			w, params := newWorker(&cannedParent{result: c.result}), runParams(c.code, c.servers)
+			for b.Loop() {
+				if answer := newScript(w, params).run(); answer.get("value") == nil {
+					b.Fatal(string(answer.json()))
+				}
+			}
+		})
+	}
+}
