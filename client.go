@@ -327,10 +327,7 @@ func runClient(ctx context.Context, o *options) error {
 		return usageError{err}
 	}
 	b := &bridge{address: o.daemonAddress(session), queue: make(chan queuedRequest, maxOpenRequests)}
-	b.rest = time.AfterFunc(restDelay, func() {
-		debug.FreeOSMemory()
-		unmapCode()
-	})
+	b.rest = time.AfterFunc(restDelay, debug.FreeOSMemory)
 	b.host = newPeer(b.fromHost)
 	b.host.maxOpen = maxOpenRequests
 	if err := b.connect(ctx); isLastingRefusal(err) {

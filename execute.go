@@ -198,7 +198,7 @@ func startWorker(l limits) (*workerProcess, error) {
 	}
 	w.peer = newPeer(w.handle)
 	// One answer holds both the returned value and jsmcp.state.
-	lines := newLineStream(quickPipe(w.stdout), quickPipe(w.stdin), l.message+l.state+megabyte)
+	lines := newLineStream(w.stdout, w.stdin, l.message+l.state+megabyte)
 	go w.peer.writeTo(lines)
 	go func() {
 		w.peer.readFrom(lines)

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -436,9 +435,8 @@ func (p *peer) writeTo(s stream) error {
 	}
 }
 
-// nextReady returns a message that is waiting, or is about to be, or else nil.
+// nextReady returns a message that is waiting, or else nil.
 func (p *peer) nextReady() []byte {
-	runtime.Gosched()
 	select {
 	case text := <-p.outbox:
 		return text

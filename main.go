@@ -35,7 +35,6 @@ func main() {
 	if len(os.Args) == 2 && os.Args[1] == workerCommand {
 		os.Exit(workerMain())
 	}
-	useOneThread()
 	// A host that goes away must not end us before our servers are stopped.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

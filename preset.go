@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -246,7 +245,6 @@ type guardedRegex struct {
 }
 
 func regexMatcher(pattern, source string, inDoubt bool) (func(name string) bool, error) {
-	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0))) // A match that never ends must not hold the only thread.
 	g := &guardedRegex{source: source, inDoubt: inDoubt, runtime: goja.New()}
 	tester, err := g.runtime.RunString(regexTester)
 	if err != nil {

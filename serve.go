@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -219,9 +220,7 @@ const drainGrace = 3 * time.Second
 func serveStdio(ctx context.Context, p *peer, limit int, finish func(grace context.Context)) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	in, out, restore := ownStdio()
-	defer restore()
-	lines := newLineStream(in, out, limit)
+	lines := newLineStream(os.Stdin, os.Stdout, limit)
 	writing := whenDone(func() {
 		p.writeTo(lines)
 		p.close(errClosed)

@@ -15,6 +15,4 @@ func ownExecutable() (string, error) { return os.Executable() }
 
 func markedProcesses(string) (pids []int, searched bool) { return nil, false }
 
-func unmapCode() {}
-
 func unreadBytes(*os.File) int { return 0 }

@@ -24,8 +24,6 @@ func variableKey(name string) string { return strings.ToUpper(name) }
 
 func ownExecutable() (string, error) { return os.Executable() }
 
-func unmapCode() {}
-
 func unreadBytes(*os.File) int { return 0 }
 
 var (

@@ -176,7 +176,7 @@ func openStdio(l *link) (*child, error) {
 			l.peer.close(errors.New("the server closed its stdin or stdout"))
 		}
 	}
-	lines := newLineStream(quickPipe(process.stdout), quickPipe(process.stdin), l.limit)
+	lines := newLineStream(process.stdout, process.stdin, l.limit)
 	go func() {
 		if l.peer.writeTo(lines) != nil {
 			l.retire(errors.New("the server closed its stdin"))
