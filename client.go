@@ -166,7 +166,7 @@ func fingerprintsOf(list json.RawMessage) fingerprints {
 	prints := fingerprints{}
 	for value := range elements(list) {
 		entry := asObject(value)
-		if strings.Contains(entry.child("error").text("message"), stillStarting) {
+		if entry.child("error").isTrue("starting") {
 			entry = entry.with("ok", jsonTrue)
 		}
 		prints[entry.text("name")] = sha256.Sum256(encode(entry.without("error").without("returns").json()))

@@ -190,6 +190,8 @@ var needsEscape = func() (table [256]bool) {
 	return table
 }()
 
+var errJSONEnds = errors.New("unexpected end of JSON")
+
 // A scanner walks JSON text and checks it. After the first error every method
 // returns at once, so callers test err only at the end.
 type scanner struct {
@@ -203,7 +205,7 @@ func (s *scanner) fail() {
 	switch {
 	case s.err != nil:
 	case s.pos >= len(s.text):
-		s.err = errors.New("unexpected end of JSON")
+		s.err = errJSONEnds
 	default:
 		s.err = fmt.Errorf("unexpected character %q at byte %d", s.text[s.pos], s.pos+1)
 	}

@@ -359,5 +359,5 @@ func holdsJSON(text []byte, cut bool) bool {
 	s := scanner{text: text}
 	s.value()
 	err := s.finish()
-	return err == nil || cut && strings.HasPrefix(err.Error(), "unexpected end")
+	return err == nil || cut && err == errJSONEnds
 }

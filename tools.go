@@ -184,8 +184,9 @@ type serverStatus struct {
 }
 
 type serverError struct {
-	Message string `json:"message"`
-	Stderr  string `json:"stderr,omitempty"`
+	Message  string `json:"message"`
+	Stderr   string `json:"stderr,omitempty"`
+	Starting bool   `json:"starting,omitempty"` // it is slow, and has not failed
 }
 
 // statesOf asks all servers at once, so that a slow one delays only by its own timeout.
@@ -202,7 +203,8 @@ func statesOf(ctx context.Context, servers []*serverView) []*upstreamState {
 func (v *serverView) statusIn(s *upstreamState) serverStatus {
 	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true}
 	if stderr, err := v.upstream.failure(s); err != nil {
-		status.OK, status.Error = false, &serverError{err.Error(), stderr}
+		_, starting := errors.AsType[stillStarting](err)
+		status.OK, status.Error = false, &serverError{err.Error(), stderr, starting}
 	}
 	return status
 }

@@ -318,8 +318,8 @@ func (u *upstream) status(ctx context.Context) *upstreamState {
 	return u.await(ctx, needListing)
 }
 
-// stillStarting tells a slow start from a failed one, in a server's error.
-const stillStarting = "still starting"
+// A stillStarting is a start that is slow, not failed.
+type stillStarting struct{ error }
 
 // failure says why the server cannot be used now, with its stderr, or is nil.
 func (u *upstream) failure(s *upstreamState) (stderr string, err error) {
@@ -331,8 +331,8 @@ func (u *upstream) failure(s *upstreamState) (stderr string, err error) {
 	case s.conn != nil:
 		stderr = s.conn.stderr()
 	}
-	return stderr, startFailure(u.name, fmt.Sprintf("it is "+stillStarting+" after %v. It can be tried: list_tools or a script will wait for it",
-		time.Since(s.began).Round(100*time.Millisecond)))
+	return stderr, stillStarting{startFailure(u.name, fmt.Sprintf("it is still starting after %v. It can be tried: list_tools or a script will wait for it",
+		time.Since(s.began).Round(100*time.Millisecond)))}
 }
 
 func (u *upstream) lostConnection(c *connection) error {
