@@ -4,9 +4,7 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"net/http"
 	"net/url"
@@ -17,43 +15,6 @@ import (
 	"time"
 	"unicode"
 )
-
-var errNoConfig = errors.New("there is no config file")
-
-func configFolder() (string, error) {
-	if base := os.Getenv("XDG_CONFIG_HOME"); base != "" {
-		return filepath.Abs(filepath.Join(base, "jsmcp"))
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", fmt.Errorf("there is no config folder, as %v; set it or XDG_CONFIG_HOME", err)
-	}
-	return filepath.Join(home, ".config", "jsmcp"), nil
-}
-
-// defaultConfigPath finds the config folder's one file.
-func defaultConfigPath() (string, error) {
-	folder, err := configFolder()
-	if err != nil {
-		return "", fmt.Errorf("%w: %v", errNoConfig, err)
-	}
-	var found []string
-	for _, name := range []string{"config.json", "config.yaml", "config.yml"} {
-		// A dangling link counts, so that it is reported and not passed over.
-		if _, err := os.Lstat(filepath.Join(folder, name)); err == nil {
-			found = append(found, name)
-		} else if errors.Is(err, fs.ErrPermission) {
-			return "", fmt.Errorf("cannot look into %s: %v", folder, errors.Unwrap(err))
-		}
-	}
-	switch len(found) {
-	case 0:
-		return "", fmt.Errorf("%w in %s. Create config.json or config.yaml there, or pass --config FILE. A minimal config.json:\n  %s", errNoConfig, folder, minimalConfig)
-	case 1:
-		return filepath.Join(folder, found[0]), nil
-	}
-	return "", fmt.Errorf("%s holds %s; keep only one of them", folder, strings.Join(found, " and "))
-}
 
 // loadConfig reads the file at path, or the config folder's own if path is "".
 func loadConfig(path string) (*config, error) {
@@ -73,8 +34,18 @@ func loadConfig(path string) (*config, error) {
 	return parseConfig(path, text, os.SameFile(info, ownInfo))
 }
 
+// A configReader builds a config.
+type configReader struct {
+	*valueReader
+	*config
+	naming   naming                   // the servers' default
+	byName   map[string]*serverConfig // under both spellings
+	launch   *launch                  // of the server being read
+	patterns int
+}
+
 func parseConfig(path, text string, isDefault bool) (*config, error) {
-	r := &configReader{config: emptyConfig(), byName: map[string]*serverConfig{}, reported: map[string]int{}}
+	r := &configReader{valueReader: &valueReader{file: path, reported: map[string]int{}}, config: emptyConfig(), byName: map[string]*serverConfig{}}
 	r.path, r.isDefault = path, isDefault
 	if root, err := parseTree(path, text); err != nil {
 		r.errorf(err.line, "%s", err.message)
@@ -190,15 +161,6 @@ const scriptGlobals = ` Array atob BigInt Boolean btoa Buffer clearInterval clea
 	Number Object parseFloat parseInt performance Promise Proxy queueMicrotask Reflect RegExp Set setInterval setTimeout
 	String structuredClone Symbol TextDecoder TextEncoder unescape URL URLSearchParams `
 
-func isAmong(word, words string) bool {
-	for candidate := range strings.FieldsSeq(words) {
-		if candidate == word {
-			return true
-		}
-	}
-	return false
-}
-
 // globalNameFor is what scripts call the server with this key.
 func globalNameFor(key string) string {
 	return strings.Map(func(c rune) rune {
@@ -233,7 +195,7 @@ func (r *configReader) readServer(n *node) {
 		r.errorf(n.line, `the server %q must be an object with a "command" or a "url"`, n.key)
 		return
 	}
-	r.current = &s.launch
+	r.launch, r.current = &s.launch, &s.launch.findings
 	defer func() { r.current = nil }()
 
 	fields := r.section(n)
@@ -301,8 +263,8 @@ func (r *configReader) readLaunch(server *node, fields *section) {
 		r.readEnvironment(environment)
 		unused = []*node{address, headers, helper, oauth}
 	case address.isSet() && kind != "stdio" && kind != "local":
-		if r.current.transport = transportHTTP; kind == "sse" {
-			r.current.transport = transportSSE
+		if r.launch.transport = transportHTTP; kind == "sse" {
+			r.launch.transport = transportSSE
 		}
 		r.readRemote(address, headers, helper)
 		r.readOAuth(oauth)
@@ -325,24 +287,13 @@ func (r *configReader) readLocal(command, args, cwd *node) {
 		r.errorf(args.line, `%q must be a list with one item per argument, such as ["--port", "80"]`, args.key)
 		args = nil
 	}
-	r.current.argv = append(r.texts(command), r.texts(args)...)
+	r.launch.argv = append(r.texts(command), r.texts(args)...)
 	if words := command.items(); len(words) == 0 || words[0].kind == scalarNode && strings.TrimSpace(words[0].text) == "" {
 		r.errorf(command.line, "%q is empty; name the program to run", command.key)
-	} else if r.current.argv[0] = strings.TrimSpace(r.current.argv[0]); r.current.argv[0] == "" {
+	} else if r.launch.argv[0] = strings.TrimSpace(r.launch.argv[0]); r.launch.argv[0] == "" {
 		r.breakf(command.line, "%q is empty after substitution; set the variable in it", command.key)
 	}
-	r.current.cwd = expandHome(r.text(cwd))
-}
-
-// secretText is text whose substituted parts are masked, as is all of it if its key suggests a credential.
-func (r *configReader) secretText(n *node) string {
-	before := len(r.substituted)
-	text := r.text(n)
-	r.current.secrets = append(r.current.secrets, r.substituted[before:]...)
-	if text != "" && isCredentialName(n.key) {
-		r.current.secrets = append(r.current.secrets, text, text[strings.IndexByte(text, ' ')+1:]) // and without "Bearer"
-	}
-	return text
+	r.launch.cwd = expandHome(r.text(cwd))
 }
 
 func (r *configReader) readEnvironment(n *node) {
@@ -350,11 +301,11 @@ func (r *configReader) readEnvironment(n *node) {
 		if variable.key == "" || strings.ContainsAny(variable.key, "=\x00") {
 			r.errorf(variable.line, `this is no variable name; write "NAME": "value"`)
 		}
-		if r.current.env == nil {
-			r.current.env = map[string]string{}
+		if r.launch.env == nil {
+			r.launch.env = map[string]string{}
 		}
 		if variable.isSet() {
-			r.current.env[variableKey(variable.key)] = r.secretText(variable)
+			r.launch.env[variableKey(variable.key)] = r.secretText(variable)
 		} else {
 			r.warnf(variable.line, "%s has no value, and is not passed on; write \"${%[1]s}\" to pass on your own", variable.key)
 		}
@@ -362,7 +313,7 @@ func (r *configReader) readEnvironment(n *node) {
 }
 
 func (r *configReader) readRemote(address, headers, helper *node) {
-	l := r.current
+	l := r.launch
 	l.url = strings.TrimSpace(r.secretText(address))
 	if parsed, err := url.Parse(l.url); err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 		r.breakf(address.line, "%q is no http:// or https:// URL; correct it, or set the variables in it", address.key)
@@ -400,11 +351,11 @@ func (r *configReader) readOAuth(n *node) {
 	oauth := &oauthConfig{adoptsUnbound: r.isDefault, configPath: r.path}
 	if !n.isSet() || n.kind == scalarNode {
 		if r.boolean(n, true) {
-			r.current.oauth = oauth
+			r.launch.oauth = oauth
 		}
 		return
 	}
-	r.current.oauth = oauth
+	r.launch.oauth = oauth
 	fields := r.section(n)
 	oauth.clientID = r.text(fields.take("clientId"))
 	oauth.clientSecret = r.secretText(fields.take("clientSecret"))

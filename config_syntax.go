@@ -16,9 +16,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxConfigSize bounds the file, each {file:…}, and what aliases or substitutions add up to.
-const maxConfigSize = 4 * megabyte
-
 const minimalConfig = `{"servers": {"memory": {"command": ["npx", "-y", "@modelcontextprotocol/server-memory"]}}}`
 
 // isPlainText is false for legacy code pages and for UTF-16.

@@ -18,7 +18,8 @@ const (
 	//	        memory, message, state   limits, in bytes
 	//	result  value    the returned value, as compact JSON
 	//	        media    [start, end] in value of each image or audio block; may be absent
-	//	        state    jsmcp.state; absent unless the script touched it
+	//	        state    jsmcp.state; absent unless the script changed it
+	//	        notices  sentences for the model about the value; may be absent
 	//	   or   failure  a scriptFailure
 	//	        retire   with either: true if this worker should not be used again
 	methodRun = "run"
@@ -37,14 +38,16 @@ const (
 
 	// methodCall is a request to call a tool.
 	//
-	//	params  server, tool (its name, not its alias), arguments; timeoutMs and raw may be absent
+	//	params  server, tool (its name, not its alias), arguments; timeoutMs, raw and again may be absent
 	//	result  the MCP result, which may have isError. Unless raw is true, a
-	//	        successful one with structuredContent has only that field.
-	//	error   why there is no result, as a sentence for the script's Error
+	//	        successful one with structuredContent has only that field, and
+	//	        textDiffers: true if the text that was left out says something else.
+	//	error   why there is no result, as a sentence for the script's Error. If the
+	//	        server refused the call, its data is the server's {code, data?}.
 	methodCall = "call"
 
-	// methodStored is a request for {name}, "last" or "state", answered with
-	// {value}, or with an error for the script to throw.
+	// methodStored is a request for {name}, "last", "truncated" or "state",
+	// answered with {value}, or with an error for the script to throw.
 	methodStored = "stored"
 
 	// methodLog is a notification of one console line: {level, message}.

@@ -49,7 +49,7 @@ func refusalCode(err error) (code string, refused bool) {
 // If it returns no error and the token is still the same, only a login can help.
 func (o *oauthAgent) renew(ctx context.Context, stale string, challenge authChallenge) error {
 	// Some servers revoke a login when they see a refresh token twice.
-	unlock, lockErr := lockLogins(o.store.id())
+	unlock, lockErr := lock(o.store.id())
 	defer unlock()
 	login, err := o.store.read()
 	if login.Tokens.Access != stale || !o.canRenew(login) {

@@ -141,7 +141,7 @@ func (s *loginStore) update(change func(*storedLogin)) (storedLogin, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A folder that cannot be written can still be read, so this error waits.
-	unlock, lockErr := lockLogins("file")
+	unlock, lockErr := lock("file")
 	defer unlock()
 	path := loginFilePath()
 	file, err := readLoginFile(path)
@@ -216,10 +216,7 @@ func withChanges(entry, before, after object) object {
 	return entry
 }
 
-func loginFilePath() string {
-	home, _ := os.UserHomeDir()
-	return filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "jsmcp", "oauth.json")
-}
+func loginFilePath() string { return dataPath("oauth.json") }
 
 func readLoginFile(path string) (object, error) {
 	finishCutWrite(path)
@@ -247,29 +244,10 @@ func readLoginFile(path string) (object, error) {
 	return empty, nil
 }
 
-// replacementPaths returns the file behind any link, and where its next content
-// is prepared. The lock makes one name enough, so no copies pile up.
-func replacementPaths(path string) (target, next string) {
-	target, _ = filepath.EvalSymlinks(path)
-	target = cmp.Or(target, path)
-	return target, target + ".new"
-}
-
-// replaceLoginFile leaves the old content or the new, whenever it is cut short.
 func replaceLoginFile(path string, content object) error {
-	target, next := replacementPaths(path)
-	os.Remove(next)
-	file, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
 	var text bytes.Buffer
 	json.Indent(&text, append(content.json(), '\n'), "", "  ")
-	_, err = text.WriteTo(file)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(next, target)
+	return replaceFile(path, text.Bytes())
 }
 
 // finishCutWrite takes up a whole replacement whose writer was killed. It may
@@ -283,20 +261,4 @@ func finishCutWrite(path string) {
 			os.Rename(next, target)
 		}
 	}
-}
-
-// lockLogins takes a named lock across processes. unlock is never nil.
-func lockLogins(name string) (unlock func(), err error) {
-	path := filepath.Join(filepath.Dir(loginFilePath()), "locks", name)
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return func() {}, err
-	}
-	for deadline := time.Now().Add(2 * oauthTimeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		if file, err := tryFileLock(path); err != nil {
-			return func() {}, err
-		} else if file != nil {
-			return func() { file.Close() }, nil
-		}
-	}
-	return func() {}, fmt.Errorf("another jsmcp, perhaps a suspended one, keeps %s locked", path)
 }

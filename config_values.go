@@ -1,0 +1,418 @@
+// Reading typed values and known keys from the config's tree, with substitution,
+// and collecting what is wrong with them.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A problem is an error or a warning about the config file.
+type problem struct {
+	Severity string `json:"severity"` // "error" or "warning"
+	File     string `json:"file"`
+	Line     int    `json:"line"`
+	Message  string `json:"message"`
+}
+
+func (p problem) isError() bool { return p.Severity == "error" }
+
+func (p problem) String() string {
+	label := "warning: "
+	if p.isError() {
+		label = ""
+	}
+	return inert(fmt.Sprintf("%s:%d: %s%s", p.File, p.Line, label, p.Message))
+}
+
+// A configError is a file that cannot be used.
+type configError struct {
+	problems []problem // errors and warnings, in line order
+}
+
+func (e *configError) Error() string {
+	var lines []string
+	for _, p := range e.problems {
+		if p.isError() {
+			lines = append(lines, p.String())
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// A valueReader goes on after an error with a harmless value, so that one run finds every problem.
+type valueReader struct {
+	file     string
+	problems []problem
+	reported map[string]int // problems by severity
+
+	current     *findings // of the server being read; nil between servers
+	substituted []string  // values put in so far, apart from those known to be secret
+	grown       int       // the size of all values put in
+}
+
+// findings are what reading one server's values brings to light.
+type findings struct {
+	broken  string   // why this server cannot start; "" if it can
+	secrets []string // values to mask
+}
+
+const (
+	maxProblems = 200  // of each severity, for a file that is no config at all
+	maxEntries  = 1000 // servers, presets, or glob and regex selectors
+)
+
+func (r *valueReader) report(severity string, line int, format string, args ...any) {
+	if r.reported[severity]++; r.reported[severity] <= maxProblems {
+		r.problems = append(r.problems, problem{severity, r.file, line, shorten(fmt.Sprintf(format, args...), 1000)})
+	}
+}
+
+// isFull reports whether more problems are not worth much work.
+func (r *valueReader) isFull() bool { return len(r.problems) >= maxProblems }
+
+// hasRoom reports whether one more entry may follow count others.
+func (r *valueReader) hasRoom(line, count int, what string) bool {
+	if count == maxEntries {
+		r.errorf(line, "there are more than %d %s; split the config", maxEntries, what)
+	}
+	return count < maxEntries
+}
+
+func (r *valueReader) errorf(line int, format string, args ...any) {
+	r.report("error", line, format, args...)
+}
+
+func (r *valueReader) warnf(line int, format string, args ...any) {
+	r.report("warning", line, format, args...)
+}
+
+// breakf fails only the server being read. Elsewhere it is an error.
+func (r *valueReader) breakf(line int, format string, args ...any) {
+	if r.current == nil {
+		r.errorf(line, format, args...)
+	} else if r.current.broken == "" {
+		r.current.broken = problem{"error", r.file, line, fmt.Sprintf(format, args...)}.String()
+	}
+}
+
+func (r *valueReader) suggest(name string, candidates []string) string {
+	if r.isFull() {
+		return ""
+	}
+	return didYouMean(name, candidates)
+}
+
+// members returns an object whose keys are names, taken as written.
+func (r *valueReader) members(n *node) []*node {
+	return r.distinctMembers(n, func(key string) string { return key })
+}
+
+func (r *valueReader) distinctMembers(n *node, identity func(key string) string) (members []*node) {
+	if !n.isSet() {
+		return nil
+	} else if n.kind != objectNode {
+		r.errorf(n.line, `%q must be an object, such as {"key": value}`, n.key)
+		return nil
+	}
+	lines := map[string]int{}
+	for _, member := range n.children {
+		if line, seen := lines[identity(member.key)]; seen {
+			r.errorf(member.line, "%q is given twice, here and on line %d; keep one", member.key, line)
+			continue
+		}
+		lines[identity(member.key)] = member.line
+		members = append(members, member)
+	}
+	return members
+}
+
+// A section is an object whose keys are jsmcp's own, however they are spelt.
+type section struct {
+	rest  []*node  // the members not yet taken
+	known []string // the keys asked for
+}
+
+func (r *valueReader) section(n *node) *section {
+	return &section{rest: r.distinctMembers(n, foldName)}
+}
+
+// take returns the value of a key, or nil.
+func (s *section) take(key string) *node {
+	s.known = append(s.known, key)
+	key = foldName(key)
+	for i, n := range s.rest {
+		if foldName(n.key) == key {
+			s.rest = slices.Delete(s.rest, i, i+1)
+			return n
+		}
+	}
+	return nil
+}
+
+func (r *valueReader) reportUnknown(s *section) {
+	for _, n := range s.rest {
+		if suggestion := r.suggest(n.key, s.known); restricts(n) {
+			r.errorf(n.line, `unknown key %q looks meant to restrict, but would not; remove it, and use a server's "enabled" or "blocked_tools", or the top-level "presets".%s`, n.key, suggestion)
+		} else {
+			r.warnf(n.line, "unknown key %q is ignored.%s", n.key, suggestion)
+		}
+	}
+}
+
+// restricts reports whether ignoring an unknown key might allow what its author forbade.
+func restricts(n *node) bool {
+	key := foldName(shorten(n.key, 100))
+	has := func(words string) bool {
+		return slices.ContainsFunc(strings.Fields(words), func(word string) bool { return strings.Contains(key, word) })
+	}
+	switch {
+	case has("alwaysallow approve comment"): // whether a host asks first, or a note
+		return false
+	case has("disab block deny denied exclu blacklist forbid hide hidden ignore sandbox readonly restrict") || editDistance(key, "disabled") <= 2:
+		return len(n.children) > 0 || n.kind == scalarNode && n.text != "false" // it forbids something
+	case len(n.children) == 1 && n.children[0].text == "*": // it allows everything
+		return false
+	}
+	return has("preset profile enab active allow inclu whitelist only permi filter limit") || strings.HasSuffix(key, "tools") || editDistance(key, "enabled") <= 2
+}
+
+// text returns a scalar after substitution, or "" if n is not set.
+func (r *valueReader) text(n *node) string {
+	switch {
+	case !n.isSet():
+	case n.kind == scalarNode:
+		if isMangledPath(n.text) {
+			r.errorf(n.line, `a backslash in this Windows path was read as an escape; write each as \\ or /`)
+		}
+		return r.substitute(n.line, n.text)
+	case len(n.children) == 1 && (strings.HasPrefix(n.children[0].key, "env:") || strings.HasPrefix(n.children[0].key, "file:")):
+		r.errorf(n.line, "YAML reads a bare {env:…} or {file:…} as an object; put it in quotes")
+	default:
+		r.errorf(n.line, "%q takes text here, not a list or an object", n.key)
+	}
+	return ""
+}
+
+// isMangledPath spots "C:\temp" in double quotes, which is valid but holds a tab.
+func isMangledPath(text string) bool {
+	const escapes = "\b\f\n\r\t"
+	text = strings.TrimRight(text, "\n")
+	return len(text) > 3 && text[1] == ':' && strings.ContainsAny(text[2:3], escapes+`\`) && strings.ContainsAny(text, escapes)
+}
+
+// texts returns the items of a list.
+func (r *valueReader) texts(n *node) (texts []string) {
+	for _, item := range n.items() {
+		if !item.isSet() {
+			r.errorf(item.line, "an item of %q is empty or null; remove it, or put it in quotes", n.key)
+		}
+		texts = append(texts, r.text(item))
+	}
+	return texts
+}
+
+func parseBoolean(text string) (value, ok bool) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	return text == "true", text == "true" || text == "false"
+}
+
+func (r *valueReader) boolean(n *node, otherwise bool) bool {
+	if !n.isSet() {
+		return otherwise
+	}
+	value, ok := parseBoolean(r.substitute(n.line, n.text))
+	if !ok {
+		r.errorf(n.line, "%q must be true or false", n.key)
+	}
+	return value
+}
+
+// booleanOrText reads a value that may be either. The words that some YAML
+// dialects take for booleans are refused, as a wrong guess could allow too much.
+func (r *valueReader) booleanOrText(n *node) (text string, value, isBoolean bool) {
+	text = r.text(n)
+	if slices.Contains([]string{"yes", "no", "on", "off"}, strings.ToLower(text)) {
+		r.errorf(n.line, "the value of %q is ambiguous; write true or false, or put a tool of that name in a list", n.key)
+	}
+	value, isBoolean = parseBoolean(text)
+	return text, value, isBoolean
+}
+
+func (r *valueReader) integer(n *node, least, most int) int {
+	text := strings.TrimSpace(r.substitute(n.line, n.text))
+	value, err := strconv.ParseFloat(text, 64)
+	// In much of the world 5.000 is five thousand.
+	if err != nil || value != math.Trunc(value) || value < float64(least) || value > float64(most) || strings.HasSuffix(text, ".000") {
+		r.errorf(n.line, "%q must be a whole number from %d to %d, with no unit or separator", n.key, least, most)
+		return least
+	}
+	return int(value)
+}
+
+// choice returns the option that n names, as the options spell it, or "".
+func (r *valueReader) choice(n *node, options ...string) string {
+	if !n.isSet() {
+		return ""
+	}
+	given := foldName(strings.TrimSpace(r.substitute(n.line, n.text)))
+	for _, option := range options {
+		if foldName(option) == given {
+			return option
+		}
+	}
+	r.errorf(n.line, "%q must be one of %s.%s", n.key, strings.Join(options, ", "), r.suggest(n.text, options))
+	return ""
+}
+
+// editorVariables are set only inside VS Code or Cursor.
+var editorVariables = []string{"workspaceFolder", "workspaceFolderBasename", "workspaceRoot", "fileWorkspaceFolder", "input", "command", "config"}
+
+// substitute makes one pass over text, so what it puts in is never read again.
+func (r *valueReader) substitute(line int, text string) string {
+	var out strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, "{")
+		if !found {
+			return out.String() + text
+		}
+		dollar := strings.HasSuffix(before, "$")
+		body, after, closed := cutAtClosingBrace(rest)
+		if closed {
+			if value, ok := r.resolve(line, body, dollar); ok {
+				if dollar && !strings.HasPrefix(body, "file:") {
+					before = before[:len(before)-1]
+				}
+				out.WriteString(before + value)
+				text = after
+				continue
+			}
+		}
+		out.WriteString(before + "{")
+		text = rest
+	}
+}
+
+// cutAtClosingBrace follows only so much nesting, which keeps a text full of braces linear.
+func cutAtClosingBrace(text string) (body, after string, found bool) {
+	const deepest = 8
+	for i, open := 0, 1; i < len(text) && open <= deepest; i++ {
+		if text[i] == '{' {
+			open++
+		} else if text[i] == '}' {
+			if open--; open == 0 {
+				return text[:i], text[i+1:], true
+			}
+		}
+	}
+	return "", "", false
+}
+
+// resolve gives the value of {body} or ${body}, if that is a substitution at all.
+func (r *valueReader) resolve(line int, body string, dollar bool) (value string, ok bool) {
+	if path, isFile := strings.CutPrefix(body, "file:"); isFile {
+		value, err := r.readValueFile(r.substitute(line, strings.TrimSpace(path)))
+		if err != nil {
+			r.breakf(line, "cannot use {%s}: %v; correct the file or its path", body, err)
+		}
+		return r.record(line, value, true), true
+	}
+	body, explicit := strings.CutPrefix(body, "env:")
+	name, fallback, hasFallback := strings.Cut(body, ":-")
+	if !dollar && !explicit {
+		return "", false
+	}
+	value, isSet := os.LookupEnv(name)
+	kind, _, _ := strings.Cut(name, ":")
+	switch {
+	case isSet:
+		return r.record(line, value, isCredentialName(name)), true
+	case hasFallback && (explicit || isVariableName(name)):
+		return r.substitute(line, fallback), true
+	case name == "userHome":
+		home, _ := os.UserHomeDir()
+		return home, true
+	case name == "pathSeparator" || name == "/":
+		return string(filepath.Separator), true
+	case !explicit && slices.Contains(editorVariables, kind):
+		r.breakf(line, "${%s} is known only to an editor; write the value itself, or ${NAME} for an environment variable", name)
+	case explicit || isVariableName(name):
+		r.warnf(line, "the variable %s is not set, so it is empty; set it, or write ${%[1]s:-} if that is meant", name)
+	default:
+		return "", false // such as a shell's ${1} or ${x%.*}
+	}
+	return "", true
+}
+
+func isCredentialName(name string) bool {
+	name = foldName(name)
+	return slices.ContainsFunc([]string{"auth", "authorization", "cookie", "key", "password", "secret", "token"}, func(word string) bool {
+		return strings.HasSuffix(name, word)
+	})
+}
+
+func isVariableName(name string) bool { return name != "" && identifierFor(name) == name }
+
+// record notes a value that goes in. One that is surely secret is masked wherever it goes.
+func (r *valueReader) record(line int, value string, secret bool) string {
+	if r.grown += len(value); r.grown > maxConfigSize {
+		r.errorf(line, "substituted values add up to more than %d MB; pass a large file by its path", maxConfigSize/megabyte)
+		return ""
+	}
+	if secret && r.current != nil {
+		r.current.secrets = append(r.current.secrets, value)
+	} else {
+		r.substituted = append(r.substituted, value)
+	}
+	return value
+}
+
+func (r *valueReader) readValueFile(path string) (string, error) {
+	if r.grown > maxConfigSize || r.isFull() || r.current != nil && r.current.broken != "" {
+		return "", nil // it would not be used
+	}
+	if path = expandHome(path); !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(r.file), path)
+	}
+	text, err := readSmallFile(path)
+	if !isPlainText(text) {
+		return "", errors.New("it is not UTF-8 text")
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r"), err
+}
+
+func expandHome(path string) string {
+	if rest, found := strings.CutPrefix(path, "~"); found && (rest == "" || os.IsPathSeparator(rest[0])) {
+		if home, err := os.UserHomeDir(); err == nil {
+			return home + rest
+		}
+	}
+	return path
+}
+
+// secretText is text whose substituted parts are masked, as is all of it if its key suggests a credential.
+func (r *valueReader) secretText(n *node) string {
+	before := len(r.substituted)
+	text := r.text(n)
+	r.current.secrets = append(r.current.secrets, r.substituted[before:]...)
+	if text != "" && isCredentialName(n.key) {
+		r.current.secrets = append(r.current.secrets, text, text[strings.IndexByte(text, ' ')+1:]) // and without "Bearer"
+	}
+	return text
+}
+
+func isAmong(word, words string) bool {
+	for candidate := range strings.FieldsSeq(words) {
+		if candidate == word {
+			return true
+		}
+	}
+	return false
+}
