@@ -22,6 +22,25 @@ type config struct {
 	presets   map[string]*preset // always has defaultPreset
 	limits    limits
 	warnings  []problem
+
+	rules         ruleList
+	keys          []apiKey
+	audit         auditConfig
+	results       string // "text", "both", or else as the host needs
+	askInTerminal bool
+	saveScripts   bool
+}
+
+// An apiKey lets a daemon's caller use one preset.
+type apiKey struct{ name, secret, preset string }
+
+func isPlainASCII(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+type auditConfig struct {
+	file      string // "" if there is no audit
+	arguments bool
 }
 
 // emptyConfig is the config of a user who has none.
@@ -119,7 +138,12 @@ type limits struct {
 	message           int
 	log               int
 	output            int // 0 for no limit
+	outputIsSet       bool
 	state             int
+	jobs              int
+	jobMs             int
+	resume            int
+	approvalMs        int
 }
 
 var defaultLimits = limits{
@@ -130,6 +154,10 @@ var defaultLimits = limits{
 	log:               1024 << 10,
 	output:            64 << 10,
 	state:             16 * megabyte,
+	jobs:              16,
+	jobMs:             60 * 60_000,
+	resume:            32 * megabyte,
+	approvalMs:        900_000,
 }
 
 var errNoConfig = errors.New("there is no config file")

@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"net/url"
@@ -67,7 +68,8 @@ func (r *configReader) readRoot(root *node) {
 		return
 	}
 	top := r.section(root)
-	r.readSettings(top.take("jsmcp"))
+	settings := r.section(top.take("jsmcp"))
+	r.readSettings(settings)
 	lists := []*node{top.take("servers"), top.take("mcpServers"), r.unwrapServers(top.take("mcp"))}
 	if lists = slices.DeleteFunc(lists, func(n *node) bool { return n == nil }); len(lists) == 0 {
 		r.warnf(root.line, `there are no servers; put them under "servers"`)
@@ -82,7 +84,12 @@ func (r *configReader) readRoot(root *node) {
 		}
 	}
 	r.readPresets(top.take("presets"))
+	r.readKeys(settings.take("keys"))
+	rules, reader := settings.take("rules"), ruleReader{r.valueReader, slices.Sorted(maps.Keys(r.presets))}
+	r.rules = reader.readRules(rules)
+	reader.refuseStrayRules(root, rules)
 
+	r.reportUnknown(settings)
 	r.reportUnknownAtTop(top)
 }
 
@@ -117,14 +124,57 @@ func (r *configReader) unwrapServers(mcp *node) *node {
 	return inner
 }
 
-// readSettings reads the "jsmcp" key.
-func (r *configReader) readSettings(n *node) {
-	settings := r.section(n)
+// readSettings reads what of the "jsmcp" key needs no servers or presets.
+func (r *configReader) readSettings(settings *section) {
 	r.naming.inferPrefix = r.boolean(settings.take("auto_strip_tool_prefixes"), false)
 	r.naming.normalize = r.boolean(settings.take("normalize_tool_names"), false)
-	given := r.section(settings.take("limits"))
-	r.reportUnknown(settings)
+	r.results = r.choice(settings.take("results"), "auto", "text", "both")
+	r.askInTerminal = r.choice(settings.take("ask_in"), "auto", "terminal") == "terminal"
+	r.saveScripts = r.boolean(settings.take("save_scripts"), false)
+	r.readAudit(settings.take("audit"))
+	r.readLimits(r.section(settings.take("limits")))
+}
 
+func (r *configReader) readAudit(n *node) {
+	if !n.isSet() || n.kind == scalarNode && !r.boolean(n, false) {
+		return
+	}
+	r.audit = auditConfig{file: dataPath("audit.jsonl"), arguments: true}
+	if n.kind == scalarNode {
+		return
+	}
+	fields := r.section(n)
+	if file := expandHome(r.text(fields.take("file"))); filepath.IsAbs(file) {
+		r.audit.file = file
+	} else if file != "" {
+		r.audit.file = filepath.Join(filepath.Dir(r.path), file)
+	}
+	r.audit.arguments = r.boolean(fields.take("arguments"), true)
+	r.refuseUnknown(fields, `"audit"`)
+}
+
+func (r *configReader) readKeys(n *node) {
+	const shortest = 24
+	for _, entry := range r.members(n) {
+		fields := r.section(entry)
+		key := apiKey{name: entry.key, secret: strings.TrimSpace(r.text(fields.take("key"))), preset: r.text(fields.take("preset"))}
+		r.refuseUnknown(fields, "a key")
+		_, noPreset := r.preset(key.preset)
+		switch {
+		case key.name == "":
+			r.errorf(entry.line, "a key needs a name")
+		case len(key.secret) < shortest || !isPlainASCII(key.secret):
+			r.errorf(entry.line, `%q needs a "key" of %d or more characters of ASCII, on one line`, key.name, shortest)
+		case slices.ContainsFunc(r.keys, func(other apiKey) bool { return other.secret == key.secret }):
+			r.errorf(entry.line, `%q has the same "key" as another; give each its own`, key.name)
+		case noPreset != nil:
+			r.errorf(entry.line, `the key %q needs a "preset": %v`, key.name, noPreset)
+		}
+		r.keys = append(r.keys, key)
+	}
+}
+
+func (r *configReader) readLimits(given *section) {
 	const most = 1 << 20
 	for _, limit := range []struct {
 		key               string
@@ -138,9 +188,14 @@ func (r *configReader) readSettings(n *node) {
 		{"log_kb", &r.limits.log, 1 << 10, 1, most},
 		{"output_kb", &r.limits.output, 1 << 10, 0, most},
 		{"state_mb", &r.limits.state, megabyte, 1, most},
+		{"jobs", &r.limits.jobs, 1, 1, most},
+		{"job_minutes", &r.limits.jobMs, 60_000, 1, most},
+		{"resume_mb", &r.limits.resume, megabyte, 0, most},
+		{"approval_s", &r.limits.approvalMs, 1000, 1, most},
 	} {
 		if n := given.take(limit.key); n.isSet() {
 			*limit.value = r.integer(n, limit.least, limit.most) * limit.unit
+			r.limits.outputIsSet = r.limits.outputIsSet || limit.value == &r.limits.output
 		}
 	}
 	for _, n := range given.rest {
@@ -387,8 +442,11 @@ func (r *configReader) readPresets(n *node) {
 
 func (r *configReader) readPreset(n *node, keys []string) *preset {
 	rules := map[*serverConfig]*node{}
+	var others *node // the rule for every server that is not named
 	for _, rule := range r.members(n) {
 		switch server := r.byName[rule.key]; {
+		case server == nil && rule.key == "*":
+			others = rule
 		case server == nil:
 			r.errorf(rule.line, `the preset %q names %q, which is not among the servers; define it, or remove this rule.%s`, n.key, rule.key, r.suggest(rule.key, keys))
 		case rules[server] != nil:
@@ -399,7 +457,7 @@ func (r *configReader) readPreset(n *node, keys []string) *preset {
 	}
 	p := &preset{name: n.key}
 	for _, server := range r.servers {
-		only, all, none := r.readRule(rules[server], false)
+		only, all, none := r.readRule(cmp.Or(rules[server], others), false)
 		if !none && (server.enabled || rules[server] != nil) {
 			p.grants = append(p.grants, grant{server: server.name, all: all, only: only})
 		}
@@ -449,8 +507,13 @@ func (r *configReader) emptySelector(n *node) {
 
 func (r *configReader) patternSelector(n *node, blocks bool) selector {
 	s := selector{line: n.line, matches: func(string) bool { return blocks }}
-	if len(n.children) != 1 || !isAmong(foldName(n.children[0].key), "regex glob") {
-		r.errorf(n.line, `a selector in %q must be "tool", {"glob": "…"} or {"regex": "…"}, with no other key; put several in a list`, n.key)
+	if len(n.children) != 1 || !n.children[0].isSet() || !isAmong(foldName(n.children[0].key), "regex glob readonly") {
+		r.errorf(n.line, `a selector in %q must be "tool", {"glob": "…"}, {"regex": "…"} or {"read_only": true}, with no other key; put several in a list`, n.key)
+		return s
+	}
+	if foldName(n.children[0].key) == "readonly" {
+		s.readOnly = new(r.boolean(n.children[0], true))
+		s.source = fmt.Sprintf("{read_only: %v}", *s.readOnly)
 		return s
 	}
 	if r.patterns++; !r.hasRoom(n.line, r.patterns-1, "glob and regex selectors") {

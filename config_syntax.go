@@ -36,6 +36,7 @@ type node struct {
 	line     int    // of its key, if it is a member
 	text     string
 	children []*node
+	quoted   bool // it was written as a string
 	anchored bool // YAML may use it elsewhere
 }
 
@@ -175,7 +176,7 @@ func (p *jsonTree) value(key string, depth int) *node {
 	case p.accept("null"):
 		n.kind = nullNode
 	case strings.HasPrefix(p.rest, `"`):
-		n.text = p.quoted()
+		n.text, n.quoted = p.quoted(), true
 	default:
 		rest := strings.TrimLeft(p.rest, "+-.0123456789Eaeflrstu")
 		n.text = p.rest[:len(p.rest)-len(rest)]
@@ -300,7 +301,7 @@ func (y *yamlTree) convert(from *yaml.Node, key string, depth int) *node {
 	case from.Style == 0 && isCurlyQuoted(from.Value) || isCurlyQuoted(key):
 		y.fail(n.line, `YAML reads curly quotes as part of the text; use straight ones (")`)
 	case from.Kind == yaml.ScalarNode:
-		n.kind, n.text = scalarNode, from.Value
+		n.kind, n.text, n.quoted = scalarNode, from.Value, from.Tag == "!!str"
 	case from.Kind == yaml.SequenceNode:
 		n.kind = listNode
 		for _, item := range from.Content {

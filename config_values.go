@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -52,6 +53,7 @@ type valueReader struct {
 	file     string
 	problems []problem
 	reported map[string]int // problems by severity
+	severity string         // if set, that of every problem
 
 	current     *findings // of the server being read; nil between servers
 	substituted []string  // values put in so far, apart from those known to be secret
@@ -70,9 +72,17 @@ const (
 )
 
 func (r *valueReader) report(severity string, line int, format string, args ...any) {
+	severity = cmp.Or(r.severity, severity)
 	if r.reported[severity]++; r.reported[severity] <= maxProblems {
 		r.problems = append(r.problems, problem{severity, r.file, line, shorten(fmt.Sprintf(format, args...), 1000)})
 	}
+}
+
+// as gives one severity to all that read finds.
+func (r *valueReader) as(severity string, read func()) {
+	r.severity = severity
+	read()
+	r.severity = ""
 }
 
 // isFull reports whether more problems are not worth much work.
@@ -164,6 +174,13 @@ func (r *valueReader) reportUnknown(s *section) {
 		} else {
 			r.warnf(n.line, "unknown key %q is ignored.%s", n.key, suggestion)
 		}
+	}
+}
+
+// refuseUnknown is for a section in which any key may restrict.
+func (r *valueReader) refuseUnknown(s *section, what string) {
+	for _, n := range s.rest {
+		r.errorf(n.line, "unknown key %q in %s, which takes %s.%s", n.key, what, strings.Join(s.known, ", "), r.suggest(n.key, s.known))
 	}
 }
 

@@ -94,7 +94,7 @@ func readAPIKey(path string) (string, error) {
 
 func checkAPIKey(text, source string) (string, error) {
 	key := strings.TrimSpace(text)
-	if strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' }) {
+	if !isPlainASCII(key) {
 		return "", fmt.Errorf("%s must hold the key alone, as one line of ASCII (Windows often saves UTF-16)", source)
 	}
 	return key, nil

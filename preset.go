@@ -32,10 +32,11 @@ type grant struct {
 
 // A selector matches tool names.
 type selector struct {
-	source  string // as written, for messages
-	line    int
-	isRegex bool // it may say which names it does not want
-	matches func(name string) bool
+	source   string // as written, for messages
+	line     int
+	isRegex  bool // it may say which names it does not want
+	matches  func(name string) bool
+	readOnly *bool // if set, it goes by the server's hint instead
 }
 
 // globMatcher matches whole names: "*" is any text and "?" any one character.
@@ -45,7 +46,8 @@ func globMatcher(glob string) (func(name string) bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return compiled.MatchString, nil
+	start := glob[:strings.IndexAny(glob+"*", "*?")] // Most names fail here, which is far quicker.
+	return func(name string) bool { return strings.HasPrefix(name, start) && compiled.MatchString(name) }, nil
 }
 
 // naming is how a server's tools are renamed and blocked, whatever the preset.
@@ -61,6 +63,7 @@ type exposedTool struct {
 	name     string
 	alias    string // "" if it has none
 	upstream *tool
+	names    toolName
 }
 
 // A catalog is what one preset sees of one server.
@@ -135,10 +138,11 @@ func identifierFor(name string) string {
 
 // A toolName is all that selectors may know one tool by.
 type toolName struct {
-	own     string // the upstream's
-	renamed string // after stripping and normalizing
-	exposed string // renamed, unless that would reach another tool
-	alias   string // "" if it has none
+	own      string // the upstream's
+	renamed  string // after stripping and normalizing
+	exposed  string // renamed, unless that would reach another tool
+	alias    string // "" if it has none
+	readOnly bool   // the server's own claim
 }
 
 // names names a whole list. Tools whose new names would collide keep their own,
@@ -148,7 +152,7 @@ func (n naming) names(inferred string, tools []*tool) []toolName {
 	names, claims := make([]toolName, len(tools)), map[string][]*toolName{}
 	for i, t := range tools {
 		renamed := n.renamed(t.name, inferred)
-		names[i] = toolName{own: t.name, renamed: renamed, exposed: renamed}
+		names[i] = toolName{own: t.name, renamed: renamed, exposed: renamed, readOnly: asObject(t.annotations).isTrue("readOnlyHint")}
 		claims[renamed] = append(claims[renamed], &names[i])
 	}
 	var colliding []*toolName
@@ -180,12 +184,18 @@ func (n naming) names(inferred string, tools []*tool) []toolName {
 // allows applies a preset's selector. A regex such as ^(?!delete) was written
 // with the new name in mind, so a tool that kept its own must pass under both.
 func (s selector) allows(name toolName) bool {
+	if s.readOnly != nil {
+		return *s.readOnly == name.readOnly
+	}
 	return s.matches(name.exposed) && (!s.isRegex || name.renamed == name.exposed || s.matches(name.renamed))
 }
 
 // blocks applies a selector of blocked_tools. A regex does not see the alias,
 // as ^(?!get-) would then block get-user for being get_user.
 func (s selector) blocks(name toolName) bool {
+	if s.readOnly != nil {
+		return *s.readOnly == name.readOnly
+	}
 	return s.matches(name.own) || name.renamed != name.own && s.matches(name.renamed) || name.alias != "" && !s.isRegex && s.matches(name.alias)
 }
 
@@ -195,7 +205,7 @@ func exposeTools(n naming, g grant, inferred string, tools []*tool) *catalog {
 	for i, name := range n.names(inferred, tools) {
 		allowed := g.all || slices.ContainsFunc(g.only, func(s selector) bool { return s.allows(name) })
 		if allowed && !slices.ContainsFunc(n.blocked, func(s selector) bool { return s.blocks(name) }) {
-			exposed := &exposedTool{name: name.exposed, alias: name.alias, upstream: tools[i]}
+			exposed := &exposedTool{name: name.exposed, alias: name.alias, upstream: tools[i], names: name}
 			seen.tools, seen.byName[exposed.name] = append(seen.tools, exposed), exposed
 		}
 	}
