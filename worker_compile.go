@@ -21,8 +21,11 @@ import (
 )
 
 const (
-	noModules = "Scripts have no modules: use the servers, which are globals, and return the result."
-	noNetwork = "Scripts have no network: call a server's tool instead."
+	noModules       = "Scripts have no modules: use the servers, which are globals, and return the result."
+	noNetwork       = "Scripts have no network: call a server's tool instead."
+	noAwait         = "await is only valid in an async function. Write `await Promise.all(items.map(async item => …))`, or use a for…of loop."
+	noTypes         = "Scripts are plain JavaScript, so leave out TypeScript's types."
+	noOtherLanguage = "Scripts are JavaScript, not shell commands or Python: call a server's tool, as in `return await server.tool({…})`."
 )
 
 // scriptFile is the script's name in stack frames.
@@ -58,6 +61,7 @@ func (src *scriptSource) compile() (*goja.Program, scriptFailure) {
 	}
 	var program *goja.Program
 	if err == nil {
+		markEnd(bodyOf(tree))
 		rewriteForEngine(tree)
 		program, err = goja.CompileAST(tree, true)
 	}
@@ -127,12 +131,25 @@ func callLoneFunction(body *ast.BlockStatement) bool {
 			call = calledAlready
 		}
 	}
-	switch call.Callee.(type) {
-	case *ast.FunctionLiteral, *ast.ArrowFunctionLiteral:
-		body.List[0] = &ast.ReturnStatement{Return: at, Argument: call}
-		return true
+	switch function := call.Callee.(type) {
+	case *ast.FunctionLiteral:
+		markEnd(function.Body)
+	case *ast.ArrowFunctionLiteral:
+		markEnd(function.Body)
+	default:
+		return false
 	}
-	return false
+	body.List[0] = &ast.ReturnStatement{Return: at, Argument: call}
+	return true
+}
+
+// endMark is a global that a script reads only if it ends without return.
+const endMark = "jsmcp:end"
+
+func markEnd(body ast.Node) {
+	if block, ok := body.(*ast.BlockStatement); ok {
+		block.List = append(block.List, &ast.ExpressionStatement{Expression: &ast.Identifier{Idx: block.RightBrace, Name: endMark}})
+	}
 }
 
 // A scriptPlace is a position in the script as it was sent. Line 0 is no place.
@@ -162,6 +179,10 @@ func (src *scriptSource) place(p file.Position) scriptPlace {
 // column counts as editors do. goja counts bytes.
 func (p scriptPlace) column() int { return len(utf16.Encode([]rune(p.before))) + 1 }
 
+func (p scriptPlace) matches(pattern string) bool {
+	return regexp.MustCompile(pattern).MatchString(p.before + p.after)
+}
+
 func (p scriptPlace) failure(message string) scriptFailure {
 	const longest = 16 << 10
 	f := scriptFailure{Message: shorten(message, longest)}
@@ -173,9 +194,14 @@ func (p scriptPlace) failure(message string) scriptFailure {
 
 // typeScriptPattern is tried only on a line that has a syntax error.
 const typeScriptPattern = `\b(const|let|var)\s+([\w$]+|\{[^=]*\}|\[[^=]*\])\s*:` + // a variable's type
-	`|\(\s*([\w$]+\s*,\s*)*(\.\.\.)?[\w$]+\??\s*:\s*[\w{]|\)\s*:\s*[\w<>\[\]|, ]+(\{|=>)` + // a parameter's or a result's
-	`|[\w)\]}"'] (as|satisfies) (const|any|unknown|string|number|[A-Z{])|[\w)\]]!(\.|\[|;|\))` +
-	`|\w<[\w\s,\[\]|<>]+>\(|\b(interface|enum)\s+\w+[^=;]*\{|\btype\s+\w+(<.*>)?\s*=`
+	`|\(\s*([\w$]+\s*,\s*)*((\.\.\.)?[\w$]+\??|\{[\w\s,]*\}|\[[\w\s,]*\])\s*:\s*[\w{"'(\[-]|\)\s*:\s*[\w<>\[\]|,"' ]+(\{|=>)` + // a parameter's or a result's
+	`|[\w)\]}"'] (as|satisfies) (const|any|unknown|string|number|boolean|keyof|[A-Z{"'])|[\w)\]]!(\.|\[|;|\))` +
+	`|\w<[\w\s,\[\]|<>"'{}:;]+>\(|\b(interface|enum)\s+\w+[^=;]*\{|\btype\s+\w+(<.*>)?\s*=`
+
+// otherLanguagePattern finds a shell prompt or comment, a command with an argument, or a line that opens a Python block.
+const otherLanguagePattern = `^\s*(\$ |#|[\w./-]+ +[\w"'./~$-]|(for|if|while|try)\b.*:\s*$)`
+
+const keywordPattern = `^\s*(async|await|case|class|const|delete|do|else|function|let|new|return|throw|typeof|var|void|yield)\b`
 
 func (src *scriptSource) explainSyntax(err error) scriptFailure {
 	syntax, ok := errors.AsType[*goja.CompilerSyntaxError](err)
@@ -184,12 +210,15 @@ func (src *scriptSource) explainSyntax(err error) scriptFailure {
 	}
 	position := syntax.File.Position(syntax.Offset)
 	at, message := src.place(position), syntax.Message
-	matches := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(at.before + at.after) }
 	switch {
-	case matches(`(^|;)\s*(import|export)\b|\bimport\s*[(.]`):
+	case at.matches(`(^|;)\s*(import|export)\b|\bimport\s*[(.]`):
 		message = noModules
-	case matches(typeScriptPattern):
-		message += ". Scripts are plain JavaScript, so leave out TypeScript's types."
+	case strings.HasPrefix(at.after, "await") || strings.HasSuffix(strings.TrimSpace(at.before), "await"):
+		message = noAwait
+	case at.matches(typeScriptPattern):
+		message += ". " + noTypes
+	case at.matches(otherLanguagePattern) && !at.matches(keywordPattern):
+		message += ". " + noOtherLanguage
 	case position.Line > len(src.lines):
 		message = "Unexpected end of the script: a bracket or a quote is still open, or one too many was closed."
 	}

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"unicode"
+	"weak"
 
 	"github.com/dop251/goja"
 )
@@ -41,6 +43,7 @@ func (s *script) newConsole() *goja.Object {
 
 // log writes at once: the next statement may crash the worker.
 func (s *script) log(level, text string) {
+	s.logLines++
 	s.parent.send(&message{method: methodLog, params: object{{"level", quote(level)}, {"message", quote(shorten(text, maxLogLine))}}})
 	s.parent.flush()
 }
@@ -253,7 +256,7 @@ func (s *script) placeOf(frames []goja.StackFrame) scriptPlace {
 
 // framesOf tells where an Error was made.
 func (s *script) framesOf(e *goja.Object) []goja.StackFrame {
-	if site, ok := s.callSites[e]; ok {
+	if site, ok := s.callSites[weak.Make(e)]; ok {
 		return site
 	}
 	return s.vm.Try(func() { panic(e) }).Stack()
@@ -288,9 +291,25 @@ func (s *script) explain(thrown goja.Value) (failure scriptFailure) {
 		if name == "TypeError" && len(s.calls) > 0 {
 			message += " (A tool call was still running. Is an await missing?)"
 		}
-		failure = s.placeOf(s.framesOf(e)).failure(message)
+		at := s.placeOf(s.framesOf(e))
+		if name == "TypeError" || name == "ReferenceError" {
+			message += s.adviseOnHiddenServer(at)
+		}
+		failure = at.failure(message)
 	})
 	return failure
+}
+
+// adviseOnHiddenServer looks for a use of a server, on this line, whose name the script has given to a variable.
+func (s *script) adviseOnHiddenServer(at scriptPlace) string {
+	for _, name := range s.serverNames() {
+		word := regexp.QuoteMeta(name)
+		declared := `\b(const|let|var|function)\s+([{\[][^=;]*[\s,:]|[{\[])?` + word + `\s*[=,;(}\]o]|[(,\s]` + word + `\s*(,[\w\s,]*)?\)?\s*=>`
+		if at.matches(`(^|[^\w$.])`+word+`(\.[\w$]+|\[.*\])\(`) && regexp.MustCompile(declared).MatchString(s.source.code) {
+			return fmt.Sprintf(" (The script's own variable %s hides the server of that name. Rename the variable.)", name)
+		}
+	}
+	return ""
 }
 
 // explainHalt describes an end that the script could not catch.
@@ -324,8 +343,8 @@ func (s *script) messageOf(e *goja.Object) string {
 	case "SyntaxError":
 		return strings.TrimPrefix(text, "SyntaxError: ")
 	case "ReferenceError":
-		if name, ok := strings.CutSuffix(text, " is not defined"); ok {
-			return text + "." + s.adviseOnGlobal(name)
+		if name, ok := strings.CutSuffix(text, " is not defined"); ok && name != "" {
+			return text + "." + s.adviseOnGlobal(name, s.placeOf(s.framesOf(e)))
 		}
 	case "TypeError":
 		return s.mendTypeError(text, s.placeOf(s.framesOf(e)))
@@ -333,14 +352,30 @@ func (s *script) messageOf(e *goja.Object) string {
 	return text
 }
 
-func (s *script) adviseOnGlobal(name string) string {
+func (s *script) adviseOnGlobal(name string, at scriptPlace) string {
+	if at.matches(`\w<[^()]*\b` + regexp.QuoteMeta(name) + `\b[^()]*>\(`) { // f<T>(x) is two comparisons.
+		return " " + noTypes
+	}
 	switch name {
+	case "await": // as in await (x)
+		return " " + noAwait
+	case "print", "len", "range", "str", "True", "False", "None", "ls", "pwd", "cat", "cd", "echo", "grep", "find", "curl":
+		return " " + noOtherLanguage
 	case "require", "module", "exports":
 		return " " + noModules
 	case "fetch", "XMLHttpRequest", "WebSocket":
 		return " " + noNetwork
-	case "process", "Deno", "Bun", "__dirname", "window", "document":
+	case "process", "Deno", "Bun", "__dirname", "__filename", "window", "document", "navigator", "location", "localStorage", "sessionStorage":
 		return " Scripts have no files, environment or page: call a server's tool instead."
+	case "AbortController", "AbortSignal":
+		return " To bound a call, give it the option {timeoutMs}."
+	case "setImmediate", "requestAnimationFrame":
+		return " Use setTimeout."
+	case "global", "self":
+		return " Use globalThis."
+	}
+	if unicode.IsUpper([]rune(name)[0]) && didYouMean(name, s.serverNames()) == "" { // such as Blob, DOMParser or Temporal
+		return " Scripts have the JavaScript language, and of Node's and the browser's classes only URL, Buffer, TextEncoder, TextDecoder and Intl."
 	}
 	if advice := didYouMean(name, s.serverNames()); advice != "" || len(s.servers) == 0 {
 		return advice

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+	"weak"
 
 	"github.com/dop251/goja"
 )
@@ -35,24 +36,37 @@ func (s *script) parseJSON(call goja.FunctionCall, general goja.Callable) goja.V
 	if !goja.IsString(call.Argument(0)) && strings.HasPrefix(text, "[object Object]") {
 		panic(s.newError("SyntaxError", "JSON.parse was given an object, not text. Use it as it is."))
 	}
-	value := s.decodeText([]byte(text), text) // It also refuses the depth that would crash the general one.
+	value := s.decodeText([]byte(text), text, fromText) // It also refuses the depth that would crash the general one.
 	if _, hasReviver := goja.AssertFunction(call.Argument(1)); hasReviver {
 		return orThrow(general(nil, s.vm.ToValue(text), call.Argument(1)))
 	}
 	return value
 }
 
-// decode builds the value of some JSON, or throws a SyntaxError.
-func (s *script) decode(text []byte) goja.Value { return s.decodeText(text, string(text)) }
+// A jsonOrigin is where some JSON came from, given as the way to keep a long integer in it whole.
+type jsonOrigin string
 
-func (s *script) decodeText(text []byte, same string) goja.Value {
+const (
+	fromExactCall jsonOrigin = "" // Long integers become BigInt.
+	fromCall      jsonOrigin = "With the call option {exact: true}, such integers arrive as BigInt, and a BigInt in the arguments goes out as an integer."
+	fromText      jsonOrigin = "A reviver gets the digits: JSON.parse(text, (key, value, {source}) => Math.abs(value) >= 2 ** 53 ? BigInt(source) : value). " +
+		"With the call option {exact: true}, a BigInt goes out as an integer."
+	fromData jsonOrigin = "Pass it as a string. With the call option {exact: true}, BigInt(string) goes out as an integer."
+)
+
+// decode builds the value of some JSON, or throws a SyntaxError.
+func (s *script) decode(text []byte, origin jsonOrigin) goja.Value {
+	return s.decodeText(text, string(text), origin)
+}
+
+func (s *script) decodeText(text []byte, same string, origin jsonOrigin) goja.Value {
 	if !utf8.Valid(text) {
-		return s.decode([]byte(string([]rune(same))))
+		return s.decode([]byte(string([]rune(same))), origin)
 	}
 	if s.objectPrototype == nil {
 		s.objectPrototype, s.recentStrings = s.vm.NewObject().Prototype(), new([256]goja.Value)
 	}
-	d := valueDecoder{scanner: scanner{text: text}, source: same, vm: s.vm, prototype: s.objectPrototype, recent: s.recentStrings}
+	d := valueDecoder{scanner: scanner{text: text}, source: same, vm: s.vm, prototype: s.objectPrototype, recent: s.recentStrings, origin: origin, rounded: &s.rounded}
 	value := d.decode()
 	if err := d.finish(); err != nil {
 		panic(s.newError("SyntaxError", fmt.Sprintf("%s is not valid JSON: %v", quote(shorten(same, 60)), err)))
@@ -68,6 +82,8 @@ type valueDecoder struct {
 	prototype *goja.Object
 	items     []any // of the arrays that are open
 	recent    *[256]goja.Value
+	origin    jsonOrigin
+	rounded   *string
 	lastWidth int  // of a record, as the next is likely the same
 	checked   bool // the first pass is over
 }
@@ -101,9 +117,22 @@ func (d *valueDecoder) decode() goja.Value {
 		d.value()
 		return goja.Null()
 	}
+	return d.number()
+}
+
+func (d *valueDecoder) number() goja.Value {
 	start := d.pos
 	d.skipNumber()
-	number, _ := strconv.ParseFloat(d.source[start:d.pos], 64) // Out of range is infinite, as it should be.
+	text := d.source[start:d.pos]
+	number, _ := strconv.ParseFloat(text, 64) // Out of range is infinite, as it should be.
+	switch {
+	case math.Abs(number) < 1<<53 || strings.ContainsAny(text, ".eE"):
+	case d.origin == fromExactCall:
+		whole, _ := new(big.Int).SetString(text, 10)
+		return d.vm.ToValue(whole)
+	case *d.rounded == "" && strconv.FormatFloat(number, 'f', -1, 64) != text:
+		*d.rounded = fmt.Sprintf("The integer %s is past 2^53, and was rounded to %v. %s", shorten(text, 60), d.vm.ToValue(number), d.origin)
+	}
 	return d.vm.ToValue(number)
 }
 
@@ -301,11 +330,13 @@ type valueEncoder struct {
 	limit         int
 	what, setting string        // for refusals: the value's name, and the key of its limit
 	indent        string        // only asStringify
+	exact         bool          // a BigInt is written as an integer
 	general       goja.Callable // goja's JSON.stringify, for rare kinds of value
 
-	out     []byte
-	parents []*goja.Object
-	media   [][2]int // where in out the image and audio blocks are
+	out          []byte
+	parents      []*goja.Object
+	media        [][2]int // where in out the image and audio blocks are
+	toolWithText string   // of a result in out whose text said something else
 }
 
 func (s *script) stringifyJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
@@ -376,7 +407,7 @@ func (e *valueEncoder) write(value goja.Value, key string, index int) bool {
 		e.out = append(e.out, jsonNull...)
 	case goja.IsNumber(value):
 		e.out = appendNumber(e.out, value.ToFloat())
-	case !goja.IsBigInt(value):
+	case !goja.IsBigInt(value) || e.exact:
 		e.out = append(e.out, value.String()...)
 	case e.style == asStringify:
 		return e.writeRare(value)
@@ -433,6 +464,9 @@ func (e *valueEncoder) writeObject(o *goja.Object) bool {
 		}
 		return true
 	}
+	if e.style == asReturned && len(e.textDiffers) > 0 && e.toolWithText == "" {
+		e.toolWithText = e.textDiffers[weak.Make(o)]
+	}
 	e.parents = append(e.parents, o)
 	switch kind {
 	case "Array":
@@ -440,7 +474,7 @@ func (e *valueEncoder) writeObject(o *goja.Object) bool {
 	case "Set":
 		e.writeItems(e.iterate(o))
 	case "Map":
-		e.writeFields(e.entriesOf(o))
+		e.writeFields(e.distinct(e.entriesOf(o)))
 	case "Error":
 		e.writeFields(e.fieldsOfError(o))
 	default:
@@ -448,6 +482,20 @@ func (e *valueEncoder) writeObject(o *goja.Object) bool {
 	}
 	e.parents = e.parents[:len(e.parents)-1]
 	return true
+}
+
+// distinct refuses a key that comes twice, as a reader would drop one of the two.
+func (e *valueEncoder) distinct(entries iter.Seq2[string, goja.Value]) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		seen := map[string]bool{}
+		entries(func(key string, value goja.Value) bool {
+			if seen[key] {
+				panic(e.vm.NewTypeError("%s holds a Map with two keys that are both %q as text. Use [...map] for a list of pairs.", e.what, shorten(key, 60)))
+			}
+			seen[key] = true
+			return yield(key, value)
+		})
+	}
 }
 
 func (e *valueEncoder) writeItems(items iter.Seq[goja.Value]) {

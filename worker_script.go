@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/parser"
@@ -37,15 +39,24 @@ type script struct {
 
 	memoryLimit, messageLimit, stateLimit int
 
-	calls      map[int64]*scriptCall
-	burst      int        // calls made since the script last waited
-	postponed  []*message // read while the script was waiting for another answer
-	timers     timerQueue
-	rejections []*goja.Promise // not handled so far
-	state      goja.Value      // nil until the script touches jsmcp.state
+	calls       map[int64]*scriptCall
+	burst       int        // calls made since the script last waited
+	postponed   []*message // read while the script was waiting for another answer
+	timers      timerQueue
+	rejections  []*goja.Promise // not handled so far
+	state       goja.Value      // nil until the script touches jsmcp.state
+	stateAsRead json.RawMessage
 
-	callSites map[*goja.Object][]goja.StackFrame // of the errors of tool calls
-	lastMiss  missedTool
+	// What is noted about a value must not keep it alive.
+	callSites   map[weak.Pointer[goja.Object]][]goja.StackFrame // of the errors of tool calls
+	textDiffers map[weak.Pointer[goja.Object]]string            // the tool, for results whose text said something else
+	lastMiss    missedTool
+
+	// For the notices.
+	reachedEnd bool // of the body, with no return on the way
+	logLines   int
+	uncaught   string // the first error that nothing caught
+	rounded    string // about the first integer that was
 
 	// Each call needs these, so they are made once.
 	objectPrototype *goja.Object
@@ -55,7 +66,8 @@ type script struct {
 
 	over    bool   // what still runs, such as a getter, may start nothing
 	answer  object // set when the outcome is known
-	damaged bool   // the worker should not be used again
+	notices []string
+	damaged bool // the worker should not be used again
 }
 
 func newScript(w *worker, params object) *script {
@@ -64,7 +76,8 @@ func newScript(w *worker, params object) *script {
 		worker: w, vm: goja.New(), source: scriptSource{code: params.text("code")},
 		data: params.get("data"), servers: params.child("servers"),
 		memoryLimit: limit("memory"), messageLimit: limit("message"), stateLimit: limit("state"),
-		calls: map[int64]*scriptCall{}, callSites: map[*goja.Object][]goja.StackFrame{},
+		calls: map[int64]*scriptCall{}, callSites: map[weak.Pointer[goja.Object]][]goja.StackFrame{},
+		textDiffers: map[weak.Pointer[goja.Object]]string{},
 	}
 }
 
@@ -89,7 +102,25 @@ func (s *script) run() (answer object) {
 		s.answer = s.explainHalt(err).answer()
 	}
 	s.logUnhandled()
-	return s.answer
+	return s.withNotices(s.answer)
+}
+
+// withNotices adds to a success what the model could not tell from the value.
+func (s *script) withNotices(answer object) object {
+	if s.reachedEnd {
+		notice := fmt.Sprintf("The script ended without `return`, so it has no value. Return what you want to see. Log lines, which fetch_logs shows: %d.", s.logLines)
+		if s.uncaught != "" {
+			notice += " Nothing caught this error: " + shorten(s.uncaught, 1000)
+		}
+		s.notices = append(s.notices, notice)
+	}
+	if s.rounded != "" {
+		s.notices = append(s.notices, s.rounded)
+	}
+	if s.notices == nil || answer.get("value") == nil {
+		return answer
+	}
+	return append(answer, field{"notices", encode(s.notices)})
 }
 
 // launcher learns of the outcome ahead of whatever else the script has queued.
@@ -136,9 +167,16 @@ func (s *script) success(value goja.Value) object {
 	if returned.media != nil {
 		answer = append(answer, field{"media", encode(returned.media)})
 	}
+	s.reachedEnd = s.reachedEnd && goja.IsUndefined(value) // A lone function may have called itself.
+	if returned.toolWithText != "" {
+		s.notices = append(s.notices, returned.toolWithText+" also sent text that says something else than this structured result. The call option {raw: true} gives both.")
+	}
 	if s.state != nil {
-		state := valueEncoder{script: s, style: asData, limit: s.stateLimit, what: "jsmcp.state", setting: "state_mb"}
-		answer = append(answer, field{"state", state.encodeObject(s.state)})
+		encoder := valueEncoder{script: s, style: asData, limit: s.stateLimit, what: "jsmcp.state", setting: "state_mb"}
+		// A script that only read it must not undo what another wrote meanwhile.
+		if state := encoder.encodeObject(s.state); !bytes.Equal(state, s.stateAsRead) {
+			answer = append(answer, field{"state", state})
+		}
 	}
 	if answer.size() > returned.limit+envelope/2 {
 		returned.refuseSize()
@@ -205,9 +243,15 @@ func (s *script) logUnhandled() {
 	s.vm.ClearInterrupt()
 	s.attempt(func() {
 		for _, promise := range slices.Clone(s.rejections) {
-			s.log("error", "Unhandled rejection: "+s.explain(promise.Result()).String())
+			s.logUncaught("Unhandled rejection: ", promise.Result())
 		}
 	})
+}
+
+func (s *script) logUncaught(where string, thrown goja.Value) {
+	text := s.explain(thrown).String()
+	s.uncaught = cmp.Or(s.uncaught, text)
+	s.log("error", where+text)
 }
 
 // attempt runs Go code that may throw or be interrupted, outside any JavaScript frame.
@@ -270,6 +314,10 @@ func (s scriptScope) Has(name string) bool {
 }
 
 func (s scriptScope) Get(name string) goja.Value {
+	if name == endMark {
+		s.reachedEnd = true
+		return goja.Undefined()
+	}
 	if !s.Has(name) {
 		return nil
 	}
@@ -295,7 +343,7 @@ func (s *script) makeGlobal(name string) goja.Value {
 	}
 	switch name {
 	case "data":
-		return s.decodeOr(s.data, jsonNull)
+		return s.decode(presentOr(s.data, jsonNull), fromData)
 	case "jsmcp":
 		return s.newStored()
 	case "console":
@@ -306,32 +354,40 @@ func (s *script) makeGlobal(name string) goja.Value {
 	return s.function(name, s.clearTimer)
 }
 
-func (s *script) decodeOr(text, fallback json.RawMessage) goja.Value {
+func presentOr(text, fallback json.RawMessage) json.RawMessage {
 	if isAbsent(text) {
-		text = fallback
+		return fallback
 	}
-	return s.decode(text)
+	return text
 }
 
-// newStored makes the jsmcp global, which fetches last and state when they are read.
+// newStored makes the jsmcp global, which fetches each of its values when it is first read.
 func (s *script) newStored() *goja.Object {
-	var last goja.Value
-	getter := func(name string, value *goja.Value, fallback json.RawMessage) nativeFunction {
-		return func(goja.FunctionCall) goja.Value {
-			if *value == nil {
-				*value = s.decodeOr(s.ask(methodStored, object{{"name", quote(name)}}).get("value"), fallback)
-			}
-			return *value
-		}
+	stored := s.vm.NewObject()
+	fetch := func(name string) json.RawMessage {
+		return s.ask(methodStored, object{{"name", quote(name)}}).get("value")
 	}
-	getState := getter("state", &s.state, json.RawMessage("{}"))
+	for _, name := range []string{"last", "truncated"} {
+		var value goja.Value
+		stored.DefineAccessorProperty(name, s.function(name, func(goja.FunctionCall) goja.Value {
+			if value == nil {
+				value = s.decode(presentOr(fetch(name), jsonNull), fromData)
+			}
+			return value
+		}), nil, goja.FLAG_FALSE, goja.FLAG_TRUE)
+	}
+	getState := func(goja.FunctionCall) goja.Value {
+		if s.state == nil {
+			s.stateAsRead = presentOr(fetch("state"), json.RawMessage("{}"))
+			s.state = s.decode(s.stateAsRead, fromData)
+		}
+		return s.state
+	}
 	setState := func(call goja.FunctionCall) goja.Value {
 		getState(call) // It throws if there is no session to keep it in.
 		s.state = call.Argument(0)
 		return goja.Undefined()
 	}
-	stored := s.vm.NewObject()
-	stored.DefineAccessorProperty("last", s.function("last", getter("last", &last, jsonNull)), nil, goja.FLAG_FALSE, goja.FLAG_TRUE)
 	stored.DefineAccessorProperty("state", s.function("state", getState), s.function("state", setState), goja.FLAG_FALSE, goja.FLAG_TRUE)
 	return stored
 }
@@ -428,7 +484,7 @@ func (v *scriptServer) Keys() []string {
 // A scriptCall is a tool call that awaits its answer.
 type scriptCall struct {
 	server, tool    string
-	raw             bool
+	raw, exact      bool
 	site            []goja.StackFrame
 	resolve, reject func(any) error
 }
@@ -463,11 +519,15 @@ func (s *script) callParams(c *scriptCall, args, options goja.Value) object {
 		args = s.vm.NewObject()
 	}
 	encoder := valueEncoder{script: s, style: asData, limit: s.messageLimit - envelope, what: "The argument of " + c.server + "." + c.tool, setting: "message_mb"}
-	params := object{{"server", quote(c.server)}, {"tool", quote(c.tool)}, {"arguments", encoder.encodeObject(args)}}
+	params := object{{"server", quote(c.server)}, {"tool", quote(c.tool)}}
 	if options, ok := options.(*goja.Object); ok {
 		if c.raw = property(options, "raw").ToBoolean(); c.raw {
 			params = append(params, field{"raw", jsonTrue})
 		}
+		if property(options, "again").ToBoolean() {
+			params = append(params, field{"again", jsonTrue})
+		}
+		c.exact = property(options, "exact").ToBoolean()
 		if timeout := property(options, "timeoutMs"); !goja.IsUndefined(timeout) && !goja.IsNull(timeout) {
 			if !(timeout.ToFloat() > 0) {
 				panic(s.vm.NewTypeError("timeoutMs must be a number above 0."))
@@ -475,7 +535,8 @@ func (s *script) callParams(c *scriptCall, args, options goja.Value) object {
 			params = append(params, field{"timeoutMs", integer(min(max(timeout.ToInteger(), 1), 1<<31-1))})
 		}
 	}
-	return params
+	encoder.exact = c.exact
+	return append(params, field{"arguments", encoder.encodeObject(args)})
 }
 
 // settleCall passes an answer on, unless it belongs to an earlier script.
@@ -498,10 +559,18 @@ func (s *script) settleCall(answer *message) error {
 
 // unwrap returns what a call resolves to, or throws its Error.
 func (s *script) unwrap(c *scriptCall, answer *message) goja.Value {
-	if answer.err != nil {
-		panic(s.callError(c, answer.err.Message, goja.Undefined()))
+	origin := fromCall
+	if c.exact {
+		origin = fromExactCall
 	}
-	result := s.decode(resultOf(answer)).(*goja.Object)
+	if answer.err != nil {
+		e := s.callError(c, answer.err.Message, goja.Undefined())
+		for _, f := range asObject(answer.err.Data) { // the server's code and data
+			e.Set(f.key, s.decode(f.value, origin))
+		}
+		panic(e)
+	}
+	result := s.decode(resultOf(answer), origin).(*goja.Object)
 	structured, content := property(result, "structuredContent"), property(result, "content")
 	// Some servers send null for "none", beside their content.
 	hasStructured := !goja.IsUndefined(structured) && (!goja.IsNull(structured) || goja.IsUndefined(content))
@@ -510,9 +579,12 @@ func (s *script) unwrap(c *scriptCall, answer *message) goja.Value {
 	case c.raw:
 		return result
 	case hasStructured && !failed:
+		if o, ok := structured.(*goja.Object); ok && property(result, "textDiffers").ToBoolean() {
+			s.textDiffers[weak.Make(o)] = c.server + "." + c.tool
+		}
 		return structured
 	}
-	text, onlyText := s.joinContent(content)
+	text, onlyText := s.joinContent(content, failed)
 	switch {
 	case failed:
 		message := text.String()
@@ -531,12 +603,15 @@ func (s *script) unwrap(c *scriptCall, answer *message) goja.Value {
 }
 
 // joinContent gives a line for each block, with placeholders for those that are no text.
-func (s *script) joinContent(content goja.Value) (text goja.Value, onlyText bool) {
+// A failure has only its message to show, so there a resource's text counts too.
+func (s *script) joinContent(content goja.Value, failed bool) (text goja.Value, onlyText bool) {
 	var lines []string
 	onlyText = true
 	for block := range itemsOf(content) {
 		kind, line := textAt(block, "type"), textAt(block, "text")
-		if kind != "text" {
+		if embedded := textAt(block, "resource", "text"); failed && embedded != "" {
+			line = embedded
+		} else if kind != "text" {
 			detail := cmp.Or(textAt(block, "resource", "uri"), textAt(block, "uri"), textAt(block, "mimeType"))
 			line, onlyText = "["+strings.TrimSuffix(cmp.Or(kind, "unknown")+":"+detail, ":")+"]", false
 		}
@@ -562,7 +637,7 @@ func textAt(value goja.Value, path ...string) string {
 
 func (s *script) callError(c *scriptCall, message string, result goja.Value) *goja.Object {
 	e := s.newError("Error", message)
-	s.callSites[e] = c.site
+	s.callSites[weak.Make(e)] = c.site
 	e.Set("stack", s.stackOf(e))
 	e.Set("server", c.server)
 	e.Set("tool", c.tool)
@@ -635,7 +710,7 @@ func (s *script) fire(t *scriptTimer) error {
 	return s.attempt(func() {
 		_, err := t.callback(nil, t.args...)
 		if thrown, ok := errors.AsType[*goja.Exception](err); ok {
-			s.log("error", "Uncaught in a timer: "+s.explain(thrown.Value()).String())
+			s.logUncaught("Uncaught in a timer: ", thrown.Value())
 		} else if err != nil {
 			panic(err)
 		}

@@ -1,0 +1,206 @@
+// What a real worker process says to its parent, whose part these tests play.
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+type testWorker struct {
+	t    *testing.T
+	pipe stream
+
+	data   string
+	stored map[string]string
+	reply  string   // the "result" or "error" field that answers each call of server0.tool
+	calls  []object // of the latest script
+}
+
+func startTestWorker(t *testing.T, command *exec.Cmd) *testWorker {
+	stdin, _ := command.StdinPipe()
+	stdout, _ := command.StdoutPipe()
+	if err := command.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		stdin.Close()
+		command.Wait()
+	})
+	return &testWorker{t: t, pipe: newLineStream(stdout, stdin, 64*megabyte), data: "null", reply: `"result":{"structuredContent":{}}`}
+}
+
+func newTestWorker(t *testing.T) *testWorker {
+	return startTestWorker(t, exec.Command(jsmcpPath(t), workerCommand))
+}
+
+// request serves the worker until it answers.
+func (w *testWorker) request(method string, params object) *message {
+	w.t.Helper()
+	w.calls = nil
+	w.pipe.write((&message{id: integer(1), method: method, params: params}).json())
+	for {
+		w.pipe.flush()
+		line, err := w.pipe.read()
+		if err != nil {
+			w.t.Fatalf("%s: the worker ended: %v", params.text("code"), err)
+		}
+		m := orThrow(parseMessage(line))
+		reply := `"result":{}`
+		switch m.method {
+		case "":
+			return m
+		case methodLog:
+			continue
+		case methodCatalog:
+			reply = `"result":{"number":1,"tools":["tool"]}`
+		case methodCall:
+			w.calls, reply = append(w.calls, m.params), w.reply
+		case methodStored:
+			if value, ok := w.stored[m.params.text("name")]; ok {
+				reply = `"result":{"value":` + value + `}`
+			}
+		}
+		w.pipe.write(fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,%s}`, m.id, reply))
+	}
+}
+
+func (w *testWorker) run(code string) object {
+	w.t.Helper()
+	return w.request(methodRun, runParams(code, 1).with("data", json.RawMessage(w.data))).result
+}
+
+func (w *testWorker) wantValue(code, want string) {
+	w.t.Helper()
+	if answer := w.run(code); string(answer.get("value")) != want {
+		w.t.Errorf("%s\ngot %s, want %s", code, shorten(string(answer.json()), 600), want)
+	}
+}
+
+func (w *testWorker) failure(code string) string {
+	w.t.Helper()
+	answer := w.run(code)
+	if answer.get("failure") == nil {
+		w.t.Errorf("%s\nshould have failed, and gave %s", code, shorten(string(answer.json()), 600))
+	}
+	return answer.child("failure").text("error")
+}
+
+// wantNotice with no parts wants none.
+func (w *testWorker) wantNotice(code string, parts ...string) {
+	w.t.Helper()
+	answer := w.run(code)
+	if notices := answer.get("notices"); answer.get("value") == nil || (notices == nil) != (parts == nil) {
+		w.t.Errorf("%s\ngot %s, want the notice %q", code, shorten(string(answer.json()), 600), parts)
+	} else {
+		wantContains(w.t, string(notices), parts...)
+	}
+}
+
+func TestLongIntegers(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	far := strings.Repeat("{},", 600)
+	w.reply = `"result":{"structuredContent":{"id":9007199254740993,"safe":9007199254740991,"real":1e30,"rows":[` + far + `{"id":-12345678901234567890}]}}`
+	exact := `const r = await server0.tool({}, {exact: true}); `
+	w.wantValue(exact+`return [r.id, r.safe, r.real, r.rows[600].id].map(n => typeof n)`, `["bigint","number","number","bigint"]`)
+	w.wantNotice(exact + `await server0.tool({id: r.id, all: [r.rows[600].id]}, {exact: true, again: true}); return r`)
+	wantEqual(t, "the call", string(w.calls[1].json()),
+		`{"server":"server0","tool":"tool","again":true,"arguments":{"id":9007199254740993,"all":[-12345678901234567890]}}`)
+	w.wantNotice(`return server0.tool({id: 5n})`, "9007199254740993", "9007199254740992", "{exact: true}")
+	wantEqual(t, "the call", string(w.calls[0].json()), `{"server":"server0","tool":"tool","arguments":{"id":"5"}}`)
+
+	w.wantNotice(`return JSON.parse("[1152921504606846976]")`, "1152921504606847000", "source") // Exact as a double, but not as its text.
+	w.wantNotice(`return JSON.parse("[9007199254740992, 100000000000000000000000, 1.2345678901234567890e25]")`)
+	w.data = `{"id":12345678901234567890}`
+	w.wantNotice(`return data.id`, "12345678901234567890", "as a string")
+}
+
+func TestTheNoticeOfAMissingReturn(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	for _, code := range []string{``, `1 + 1`, `if (data) return 1`, `async () => { await 1 }`, `function main() {}`, "(async () => { 1 })();"} {
+		w.wantNotice(code, "without `return`", ": 0.")
+	}
+	w.wantNotice(`console.log(1); console.warn(2)`, "without `return`", ": 2.")
+	w.wantNotice(`async function main() { throw new Error("lost") } main()`, "without `return`", "lost")
+	w.wantNotice(`setTimeout(() => { throw new Error("late") }); await new Promise(done => setTimeout(done, 5))`, "late")
+	for _, code := range []string{
+		`return`, `return undefined`, `return null`, `try { return } finally { 1 }`, `() => undefined`, `async () => { return }`,
+		`(() => {})(); return`, `function f(n) { if (n === null) return f(1) ?? 7 }`,
+	} {
+		w.wantNotice(code)
+	}
+}
+
+func TestTheNoticeOfTextThatDiffers(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	w.wantNotice(`return server0.tool()`)
+	w.reply = `"result":{"structuredContent":{"ms":12},"textDiffers":true}`
+	w.wantNotice(`return server0.tool()`, "server0.tool", "{raw: true}")
+	w.wantNotice(`return {all: [new Map([["a", await server0.tool()]])]}`, "{raw: true}")
+	w.wantNotice(`return (await server0.tool()).ms`)
+}
+
+func TestStoredValuesInAWorker(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	w.wantValue(`return [jsmcp.last, jsmcp.truncated]`, `[null,null]`)
+	wantEqual(t, "a state that stayed empty", string(w.run(`return jsmcp.state.n`).get("state")), "")
+	w.stored = map[string]string{"last": "1", "truncated": "[2]", "state": `{"n":1,"list":["é\n",1e+21]}`}
+	w.wantValue(`return [jsmcp.last, jsmcp.truncated, jsmcp.truncated === jsmcp.truncated]`, `[1,[2],true]`)
+	for code, want := range map[string]string{
+		`return jsmcp.state`:     "",
+		`jsmcp.state.n = 1`:      "",
+		`jsmcp.state.list.pop()`: `{"n":1,"list":["é\n"]}`,
+		`jsmcp.state = {}`:       `{}`,
+	} {
+		wantEqual(t, code, string(w.run(code).get("state")), want)
+	}
+}
+
+func TestTheErrorOfACall(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	w.reply = `"error":{"code":-32603,"message":"refused","data":{"code":-32042,"data":{"url":"u"}}}`
+	w.wantValue(`return server0.tool().catch(e => [e.message, e.code, e.data])`, `["refused",-32042,{"url":"u"}]`)
+	w.reply = `"error":{"code":-32603,"message":"timed out"}`
+	w.wantValue(`return server0.tool().catch(e => "code" in e)`, `false`)
+	w.reply = `"result":{"isError":true,"content":[{"type":"resource","resource":{"uri":"a:b","text":"it is protected"}}]}`
+	wantEqual(t, "the error", w.failure(`return server0.tool()`), "it is protected")
+
+	wantContains(t, w.failure(`return server0.tool({a: new Map([[1, "a"], ["1", "b"]])})`), `two keys that are both "1"`)
+	wantEqual(t, "calls", len(w.calls), 0)
+}
+
+func TestHintsForSlips(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	for hint, scripts := range map[string][]string{
+		noTypes: {
+			`function pick(side: "left" | "right") {}`, `const f = ({a, b}: Pair) => a`, `const f = (): 'a' | 'b' => 'a'`, `new Set<string>(["a"])`,
+			`const f = x => x; f<Row>(1)`, `new Map<string, number[]>()`, `const n = 1 as number`, `new Array<{id: number}>()`,
+		},
+		noOtherLanguage: {`git log --oneline | head`, `ls -la`, `$ npm test`, "# list\nls", "for row in rows:\n  pass", "def f(x):\n  return x", `print(1)`},
+		noAwait:         {`[1].map(x => { const v = await x })`, `[1].map(x => await x)`, `[1].map(x => await (x))`, `function f() { for await (const a of b); } f()`},
+		"hides the server": {
+			`const server0 = await server0.tool()`, `var server0 = await server0.tool()`, `const {a, server0} = {server0: 1}; await server0.tool()`,
+			`for (const server0 of [1]) await server0.tool()`, `[1].map(server0 => server0.tool())`,
+		},
+	} {
+		for _, code := range scripts {
+			wantContains(t, code+": "+w.failure(code), hint)
+		}
+	}
+	for _, code := range []string{`new Blob([])`, `new AbortController()`, `localStorage.x`, `setImmediate(() => 1)`, `Temporal.Now`} {
+		wantLacks(t, w.failure(code), "server0")
+	}
+	for _, code := range []string{`const a b`, `return 1 2`, `server0.nothing()`, `let x = {a: 1 b: 2}`} {
+		wantLacks(t, w.failure(code), noTypes, noOtherLanguage, noAwait, "hides")
+	}
+	wantContains(t, w.failure(`github.list()`), "The servers are server0.")
+}
