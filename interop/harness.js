@@ -17,11 +17,17 @@ const scratch = realpathSync(mkdtempSync(join(tmpdir(), "jsmcp-interop-")));
 process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 
 /** The binary under test: $JSMCP_BIN, or a fresh build. */
-export const jsmcp = process.env.JSMCP_BIN ?? build();
+export const jsmcp = process.env.JSMCP_BIN ?? build(".", join(scratch, "jsmcp"));
 
-function build() {
-  const path = join(scratch, "jsmcp");
-  execFileSync("go", ["build", "-o", path, "."], { cwd: root, stdio: "inherit" });
+/**
+ * Builds a Go program.
+ * @param {string} program its package
+ * @param {string} path where it goes
+ * @param {{cwd?: string, env?: Record<string, string>}} [options]
+ * @returns {string} that path
+ */
+export function build(program, path, { cwd = root, env } = {}) {
+  execFileSync("go", ["build", "-o", path, program], { cwd, env: { ...process.env, ...env }, stdio: "inherit" });
   return path;
 }
 
@@ -47,6 +53,9 @@ export function freePort() {
 
 /** One user's folders and environment. */
 export class Home {
+  /** The jsmcp that this user runs. */
+  binary = jsmcp;
+
   /** @param {object} [config] the content of config.json */
   constructor(config) {
     this.dir = mkdtempSync(join(scratch, "home-"));
@@ -68,7 +77,7 @@ export class Home {
    */
   run(...args) {
     return new Promise((resolve) => {
-      const child = execFile(jsmcp, args, { env: this.env, cwd: this.dir, maxBuffer: Infinity }, (_, stdout, stderr) =>
+      const child = execFile(this.binary, args, { env: this.env, cwd: this.dir, maxBuffer: Infinity }, (_, stdout, stderr) =>
         resolve({ code: child.exitCode, stdout, stderr }),
       );
       child.stdin.end();
@@ -84,7 +93,7 @@ export class Home {
   async connect(t, { args = ["run"], capabilities = {} } = {}) {
     const client = new Client({ name: "interop", version: "1" }, { capabilities });
     t.after(() => client.close());
-    await client.connect(new StdioClientTransport({ command: jsmcp, args, env: this.env, cwd: this.dir, stderr: "ignore" }));
+    await client.connect(new StdioClientTransport({ command: this.binary, args, env: this.env, cwd: this.dir, stderr: "ignore" }));
     return client;
   }
 
@@ -94,7 +103,7 @@ export class Home {
    * @returns {Promise<{port: string, url: URL, key: string}>}
    */
   async serve(t) {
-    const commandLine = [jsmcp, "server", "--bind", "127.0.0.1", "--port", "0"];
+    const commandLine = [this.binary, "server", "--bind", "127.0.0.1", "--port", "0"];
     const { match: [, port] } = await startServer(t, commandLine, this.env, /server listening on ws:\/\/127.0.0.1:(\d+)/);
     const key = readFileSync(join(this.dir, ".config", "jsmcp", "api-key.txt"), "utf8").trim();
     return { port, url: new URL(`http://127.0.0.1:${port}/mcp`), key };
