@@ -184,6 +184,23 @@ func (s *script) success(value goja.Value) object {
 	return answer
 }
 
+// explainHalt describes an end that the script could not catch.
+func (s *script) explainHalt(err error) scriptFailure {
+	if overflow, ok := errors.AsType[*goja.StackOverflowError](err); ok {
+		return s.placeOf(overflow.Stack()).failure(fmt.Sprintf("RangeError: Maximum call stack size exceeded (%d calls deep).", maxCallDepth))
+	}
+	var frames []goja.StackFrame
+	if interrupted, ok := errors.AsType[*goja.InterruptedError](err); ok {
+		err, frames = interrupted.Unwrap(), interrupted.Stack()
+	} else if len(s.calls) > 0 {
+		frames = s.calls[slices.Min(slices.Collect(maps.Keys(s.calls)))].site
+	} else if timer := s.timers.first(); timer != nil {
+		frames = timer.site
+	}
+	s.damaged = err == errOutOfMemory
+	return s.placeOf(frames).failure(err.Error())
+}
+
 // nextEvent waits for an answer or a timer, and runs what follows from it.
 func (s *script) nextEvent() error {
 	if s.parent.stopped.Load() {
@@ -248,44 +265,17 @@ func (s *script) logUnhandled() {
 	})
 }
 
+// log writes at once: the next statement may crash the worker.
+func (s *script) log(level, text string) {
+	s.logLines++
+	s.parent.send(&message{method: methodLog, params: object{{"level", quote(level)}, {"message", quote(shorten(text, maxLogLine))}}})
+	s.parent.flush()
+}
+
 func (s *script) logUncaught(where string, thrown goja.Value) {
 	text := s.explain(thrown).String()
 	s.uncaught = cmp.Or(s.uncaught, text)
 	s.log("error", where+text)
-}
-
-// attempt runs Go code that may throw or be interrupted, outside any JavaScript frame.
-func (s *script) attempt(work func()) error {
-	if s.work = work; s.doWork == nil {
-		s.doWork, _ = goja.AssertFunction(s.function("eventLoop", func(goja.FunctionCall) goja.Value {
-			s.work()
-			return goja.Undefined()
-		}))
-	}
-	_, err := s.doWork(nil)
-	return err
-}
-
-// function wraps body under a name of our choice, instead of its Go symbol.
-func (s *script) function(name string, body nativeFunction) *goja.Object {
-	f := s.vm.ToValue(body).(*goja.Object)
-	f.DefineDataProperty("name", s.vm.ToValue(name), goja.FLAG_FALSE, goja.FLAG_TRUE, goja.FLAG_FALSE)
-	return f
-}
-
-func (s *script) newError(class, message string) *goja.Object {
-	if construct, ok := goja.AssertConstructor(s.vm.Get(class)); ok {
-		return orThrow(construct(nil, s.vm.ToValue(message)))
-	}
-	return s.vm.NewTypeError("%s", message) // A server or the script has taken the name.
-}
-
-// property is Get with undefined, not nil, for what is missing.
-func property(o *goja.Object, name string) goja.Value {
-	if value := o.Get(name); value != nil {
-		return value
-	}
-	return goja.Undefined()
 }
 
 var scopeNames = []string{"data", "jsmcp", "console", "setTimeout", "setInterval", "clearTimeout", "clearInterval"}
@@ -618,21 +608,6 @@ func (s *script) joinContent(content goja.Value, failed bool) (text goja.Value, 
 		lines = append(lines, line)
 	}
 	return s.vm.ToValue(strings.Join(lines, "\n")), onlyText
-}
-
-// textAt follows a path of properties to a string, or gives "".
-func textAt(value goja.Value, path ...string) string {
-	for _, name := range path {
-		o, ok := value.(*goja.Object)
-		if !ok {
-			return ""
-		}
-		value = o.Get(name)
-	}
-	if text, ok := value.(goja.String); ok {
-		return text.String()
-	}
-	return ""
 }
 
 func (s *script) callError(c *scriptCall, message string, result goja.Value) *goja.Object {

@@ -4,21 +4,173 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"math"
+	"math/big"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"unicode"
+	"unicode/utf8"
 	"weak"
 
 	"github.com/dop251/goja"
 )
+
+// attempt runs Go code that may throw or be interrupted, outside any JavaScript frame.
+func (s *script) attempt(work func()) error {
+	if s.work = work; s.doWork == nil {
+		s.doWork, _ = goja.AssertFunction(s.function("eventLoop", func(goja.FunctionCall) goja.Value {
+			s.work()
+			return goja.Undefined()
+		}))
+	}
+	_, err := s.doWork(nil)
+	return err
+}
+
+// function wraps body under a name of our choice, instead of its Go symbol.
+func (s *script) function(name string, body nativeFunction) *goja.Object {
+	f := s.vm.ToValue(body).(*goja.Object)
+	f.DefineDataProperty("name", s.vm.ToValue(name), goja.FLAG_FALSE, goja.FLAG_TRUE, goja.FLAG_FALSE)
+	return f
+}
+
+func (s *script) newError(class, message string) *goja.Object {
+	if construct, ok := goja.AssertConstructor(s.vm.Get(class)); ok {
+		return orThrow(construct(nil, s.vm.ToValue(message)))
+	}
+	return s.vm.NewTypeError("%s", message) // A server or the script has taken the name.
+}
+
+// property is Get with undefined, not nil, for what is missing.
+func property(o *goja.Object, name string) goja.Value {
+	if value := o.Get(name); value != nil {
+		return value
+	}
+	return goja.Undefined()
+}
+
+// textAt follows a path of properties to a string, or gives "".
+func textAt(value goja.Value, path ...string) string {
+	for _, name := range path {
+		o, ok := value.(*goja.Object)
+		if !ok {
+			return ""
+		}
+		value = o.Get(name)
+	}
+	if text, ok := value.(goja.String); ok {
+		return text.String()
+	}
+	return ""
+}
+
+// classOf is ClassName, with the classes that goja calls Object told apart.
+func classOf(o *goja.Object) string {
+	switch o.ExportType() {
+	case reflect.TypeFor[map[string]any]():
+	case reflect.TypeFor[nativeFunction]():
+		return "Function"
+	case reflect.TypeFor[[][2]any]():
+		return "Map"
+	case reflect.TypeFor[[]any]():
+		if o.ClassName() != "Array" {
+			return "Set"
+		}
+	case reflect.TypeFor[*goja.Promise]():
+		return "Promise"
+	case reflect.TypeFor[*big.Int]():
+		return "BigInt"
+	case reflect.TypeFor[goja.Proxy]():
+		if target := o.Export().(goja.Proxy).Target(); target != nil {
+			if class := classOf(target); class == "Array" || class == "Function" {
+				return class
+			}
+		}
+		return "Object"
+	}
+	return o.ClassName()
+}
+
+func describeFunction(f *goja.Object) string {
+	return "[Function " + cmp.Or(textAt(f, "name"), "anonymous") + "]"
+}
+
+// applyToJSON returns what o's toJSON method makes of it, or o if it has none.
+func (s *script) applyToJSON(o *goja.Object, key string) goja.Value {
+	if toJSON, ok := goja.AssertFunction(o.Get("toJSON")); ok {
+		return orThrow(toJSON(o, s.vm.ToValue(key)))
+	}
+	return o
+}
+
+// itemsOf yields an array's items, nil for a hole, and nothing for other values.
+func itemsOf(value goja.Value) iter.Seq[goja.Value] {
+	return func(yield func(goja.Value) bool) {
+		if array, ok := value.(*goja.Object); ok && classOf(array) == "Array" {
+			for i := range property(array, "length").ToInteger() {
+				if !yield(array.GetIdx(i)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// fieldsOf yields an object's own enumerable properties.
+func (s *script) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		var values *goja.Object
+		for i, key := range o.Keys() {
+			value := o.Get(key)
+			// A key with a lone surrogate, such as "😀"[0], has no name in Go.
+			if value == nil && strings.ContainsRune(key, utf8.RuneError) {
+				if values == nil {
+					list, _ := goja.AssertFunction(s.vm.Get("Object").ToObject(s.vm).Get("values"))
+					values = orThrow(list(nil, o)).ToObject(s.vm)
+				}
+				value = values.GetIdx(int64(i))
+			}
+			if !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+func (s *script) iterate(iterable goja.Value) iter.Seq[goja.Value] {
+	return func(yield func(goja.Value) bool) { s.vm.ForOf(iterable, yield) }
+}
+
+// entriesOf yields a Map's entries, with keys as text.
+func (s *script) entriesOf(m *goja.Object) iter.Seq2[string, goja.Value] {
+	return func(yield func(string, goja.Value) bool) {
+		s.vm.ForOf(m, func(value goja.Value) bool {
+			entry := value.ToObject(s.vm)
+			return yield(s.plainText(property(entry, "0")), entry.GetIdx(1))
+		})
+	}
+}
+
+func appendEscaped(out []byte, text string) []byte {
+	start := 0
+	for i := range len(text) {
+		if c := text[i]; needsEscape[c] {
+			out, start = append(out, text[start:i]...), i+1
+			if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
+				out = append(out, '\\', `"\bfnrt`[short])
+			} else {
+				out = fmt.Appendf(out, `\u%04x`, c)
+			}
+		}
+	}
+	return append(out, text[start:]...)
+}
 
 const (
 	maxLogLine  = 128 << 10 // so that it fits any message_mb, even if every byte needs an escape
@@ -39,13 +191,6 @@ func (s *script) newConsole() *goja.Object {
 	define("table", "log", s.table)
 	define("dir", "log", func(args []goja.Value) string { return s.format(args[:min(len(args), 1)]) })
 	return console
-}
-
-// log writes at once: the next statement may crash the worker.
-func (s *script) log(level, text string) {
-	s.logLines++
-	s.parent.send(&message{method: methodLog, params: object{{"level", quote(level)}, {"message", quote(shorten(text, maxLogLine))}}})
-	s.parent.flush()
 }
 
 // format joins console's arguments, after filling in %s and its kin.
@@ -310,23 +455,6 @@ func (s *script) adviseOnHiddenServer(at scriptPlace) string {
 		}
 	}
 	return ""
-}
-
-// explainHalt describes an end that the script could not catch.
-func (s *script) explainHalt(err error) scriptFailure {
-	if overflow, ok := errors.AsType[*goja.StackOverflowError](err); ok {
-		return s.placeOf(overflow.Stack()).failure(fmt.Sprintf("RangeError: Maximum call stack size exceeded (%d calls deep).", maxCallDepth))
-	}
-	var frames []goja.StackFrame
-	if interrupted, ok := errors.AsType[*goja.InterruptedError](err); ok {
-		err, frames = interrupted.Unwrap(), interrupted.Stack()
-	} else if len(s.calls) > 0 {
-		frames = s.calls[slices.Min(slices.Collect(maps.Keys(s.calls)))].site
-	} else if timer := s.timers.first(); timer != nil {
-		frames = timer.site
-	}
-	s.damaged = err == errOutOfMemory
-	return s.placeOf(frames).failure(err.Error())
 }
 
 // messageOf is an Error's message, mended if it is one of goja's poor ones.
