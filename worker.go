@@ -35,7 +35,7 @@ func workerMain() int {
 		if m.method != methodRun {
 			continue // It was meant for a script that is over.
 		}
-		s := newScript(w, m.params)
+		s := newScript(w.parent, w.catalogs, m.params)
 		if s.memoryLimit != limit {
 			limit = s.memoryLimit
 			limitMemory(limit)

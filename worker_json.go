@@ -18,25 +18,43 @@ import (
 	"github.com/dop251/goja"
 )
 
-// installJSON puts fast paths in front of JSON.parse and JSON.stringify.
-func (s *script) installJSON() {
-	builtin := s.vm.Get("JSON").(*goja.Object)
-	replace := func(name string, fast func(call goja.FunctionCall, general goja.Callable) goja.Value) {
-		general, _ := goja.AssertFunction(builtin.Get(name))
-		builtin.Set(name, s.function(name, func(call goja.FunctionCall) goja.Value { return fast(call, general) }))
-	}
-	replace("parse", s.parseJSON)
-	replace("stringify", s.stringifyJSON)
+// A jsonCodec is a realm's JSON.
+type jsonCodec struct {
+	*realm
+	stringifyLimit int
+
+	// Each call needs these, so they are made once.
+	objectPrototype *goja.Object
+	recentStrings   *[256]goja.Value
+
+	rounded     string                               // a notice of the first integer that was
+	textDiffers map[weak.Pointer[goja.Object]]string // the tool, for results whose text said something else
 }
 
-func (s *script) parseJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
+func newJSONCodec(r *realm) *jsonCodec {
+	return &jsonCodec{realm: r, textDiffers: map[weak.Pointer[goja.Object]]string{}}
+}
+
+// installJSON puts fast paths in front of JSON.parse and JSON.stringify.
+func (j *jsonCodec) installJSON(stringifyLimit int) {
+	j.stringifyLimit = stringifyLimit
+	builtin := j.vm.Get("JSON").(*goja.Object)
+	replace := func(name string, fast func(call goja.FunctionCall, general goja.Callable) goja.Value) {
+		general, _ := goja.AssertFunction(builtin.Get(name))
+		builtin.Set(name, j.function(name, func(call goja.FunctionCall) goja.Value { return fast(call, general) }))
+	}
+	replace("parse", j.parseJSON)
+	replace("stringify", j.stringifyJSON)
+}
+
+func (j *jsonCodec) parseJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
 	text := call.Argument(0).ToString().String()
 	if !goja.IsString(call.Argument(0)) && strings.HasPrefix(text, "[object Object]") {
-		panic(s.newError("SyntaxError", "JSON.parse was given an object, not text. Use it as it is."))
+		panic(j.newError("SyntaxError", "JSON.parse was given an object, not text. Use it as it is."))
 	}
-	value := s.decodeText([]byte(text), text, fromText) // It also refuses the depth that would crash the general one.
+	value := j.decodeText([]byte(text), text, fromText) // It also refuses the depth that would crash the general one.
 	if _, hasReviver := goja.AssertFunction(call.Argument(1)); hasReviver {
-		return orThrow(general(nil, s.vm.ToValue(text), call.Argument(1)))
+		return orThrow(general(nil, j.vm.ToValue(text), call.Argument(1)))
 	}
 	return value
 }
@@ -53,21 +71,21 @@ const (
 )
 
 // decode builds the value of some JSON, or throws a SyntaxError.
-func (s *script) decode(text []byte, origin jsonOrigin) goja.Value {
-	return s.decodeText(text, string(text), origin)
+func (j *jsonCodec) decode(text []byte, origin jsonOrigin) goja.Value {
+	return j.decodeText(text, string(text), origin)
 }
 
-func (s *script) decodeText(text []byte, same string, origin jsonOrigin) goja.Value {
+func (j *jsonCodec) decodeText(text []byte, same string, origin jsonOrigin) goja.Value {
 	if !utf8.Valid(text) {
-		return s.decode([]byte(string([]rune(same))), origin)
+		return j.decode([]byte(string([]rune(same))), origin)
 	}
-	if s.objectPrototype == nil {
-		s.objectPrototype, s.recentStrings = s.vm.NewObject().Prototype(), new([256]goja.Value)
+	if j.objectPrototype == nil {
+		j.objectPrototype, j.recentStrings = j.vm.NewObject().Prototype(), new([256]goja.Value)
 	}
-	d := valueDecoder{scanner: scanner{text: text}, source: same, vm: s.vm, prototype: s.objectPrototype, recent: s.recentStrings, origin: origin, rounded: &s.rounded}
+	d := valueDecoder{scanner: scanner{text: text}, source: same, vm: j.vm, prototype: j.objectPrototype, recent: j.recentStrings, origin: origin, rounded: &j.rounded}
 	value := d.decode()
 	if err := d.finish(); err != nil {
-		panic(s.newError("SyntaxError", fmt.Sprintf("%s is not valid JSON: %v", quote(shorten(same, 60)), err)))
+		panic(j.newError("SyntaxError", fmt.Sprintf("%s is not valid JSON: %v", quote(shorten(same, 60)), err)))
 	}
 	d.checked, d.items = true, nil
 	return value
@@ -323,7 +341,7 @@ const (
 )
 
 type valueEncoder struct {
-	*script
+	*jsonCodec
 	style         encodingStyle
 	limit         int
 	what, setting string        // for refusals: the value's name, and the key of its limit
@@ -337,8 +355,8 @@ type valueEncoder struct {
 	toolWithText string   // of a result in out whose text said something else
 }
 
-func (s *script) stringifyJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
-	e := valueEncoder{script: s, limit: s.memoryLimit / 2, what: "The value for JSON.stringify", setting: "memory_mb", general: general}
+func (j *jsonCodec) stringifyJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
+	e := valueEncoder{jsonCodec: j, limit: j.stringifyLimit, what: "The value for JSON.stringify", setting: "memory_mb", general: general}
 	_, hasReplacer := call.Argument(1).(*goja.Object)
 	switch space := call.Argument(2); {
 	case hasReplacer || !goja.IsUndefined(space) && !goja.IsNumber(space):
@@ -349,7 +367,7 @@ func (s *script) stringifyJSON(call goja.FunctionCall, general goja.Callable) go
 	if !e.write(call.Argument(0), "", -1) {
 		return goja.Undefined()
 	}
-	return s.vm.ToValue(string(e.out))
+	return j.vm.ToValue(string(e.out))
 }
 
 func (e *valueEncoder) encode(value goja.Value) json.RawMessage {
@@ -596,8 +614,8 @@ func appendExactString(out []byte, value goja.String) []byte {
 	return append(out, '"')
 }
 
-func (s *script) fieldsOfError(e *goja.Object) iter.Seq2[string, goja.Value] {
+func (j *jsonCodec) fieldsOfError(e *goja.Object) iter.Seq2[string, goja.Value] {
 	return func(yield func(string, goja.Value) bool) {
-		_ = yield("name", e.Get("name")) && yield("message", s.vm.ToValue(s.messageOf(e))) && yield("stack", s.vm.ToValue(s.stackOf(e)))
+		_ = yield("name", e.Get("name")) && yield("message", j.vm.ToValue(j.messageOf(e))) && yield("stack", j.vm.ToValue(j.stackOf(e)))
 	}
 }

@@ -1,4 +1,5 @@
-// Values and failures in words that a model can act on.
+// A script's Runtime: reading its values, and putting them and its failures
+// into words that a model can act on.
 
 package main
 
@@ -21,30 +22,60 @@ import (
 	"github.com/dop251/goja"
 )
 
+type realm struct {
+	vm      *goja.Runtime
+	source  scriptSource
+	servers object
+
+	// Where tool calls that failed were made. The note must not keep their Errors alive.
+	callSites map[weak.Pointer[goja.Object]][]goja.StackFrame
+	lastMiss  missedTool
+
+	doWork goja.Callable // runs work; each call needs it, so it is made once
+	work   func()
+}
+
+// A missedTool is a name that a server turned out not to have.
+type missedTool struct {
+	server interface{ explainMiss(name string) string }
+	name   string
+}
+
+func newRealm(code string, servers object) *realm {
+	return &realm{vm: goja.New(), source: scriptSource{code: code}, servers: servers, callSites: map[weak.Pointer[goja.Object]][]goja.StackFrame{}}
+}
+
+func (r *realm) serverNames() (names []string) {
+	for _, server := range r.servers {
+		names = append(names, server.key)
+	}
+	return names
+}
+
 // attempt runs Go code that may throw or be interrupted, outside any JavaScript frame.
-func (s *script) attempt(work func()) error {
-	if s.work = work; s.doWork == nil {
-		s.doWork, _ = goja.AssertFunction(s.function("eventLoop", func(goja.FunctionCall) goja.Value {
-			s.work()
+func (r *realm) attempt(work func()) error {
+	if r.work = work; r.doWork == nil {
+		r.doWork, _ = goja.AssertFunction(r.function("eventLoop", func(goja.FunctionCall) goja.Value {
+			r.work()
 			return goja.Undefined()
 		}))
 	}
-	_, err := s.doWork(nil)
+	_, err := r.doWork(nil)
 	return err
 }
 
 // function wraps body under a name of our choice, instead of its Go symbol.
-func (s *script) function(name string, body nativeFunction) *goja.Object {
-	f := s.vm.ToValue(body).(*goja.Object)
-	f.DefineDataProperty("name", s.vm.ToValue(name), goja.FLAG_FALSE, goja.FLAG_TRUE, goja.FLAG_FALSE)
+func (r *realm) function(name string, body nativeFunction) *goja.Object {
+	f := r.vm.ToValue(body).(*goja.Object)
+	f.DefineDataProperty("name", r.vm.ToValue(name), goja.FLAG_FALSE, goja.FLAG_TRUE, goja.FLAG_FALSE)
 	return f
 }
 
-func (s *script) newError(class, message string) *goja.Object {
-	if construct, ok := goja.AssertConstructor(s.vm.Get(class)); ok {
-		return orThrow(construct(nil, s.vm.ToValue(message)))
+func (r *realm) newError(class, message string) *goja.Object {
+	if construct, ok := goja.AssertConstructor(r.vm.Get(class)); ok {
+		return orThrow(construct(nil, r.vm.ToValue(message)))
 	}
-	return s.vm.NewTypeError("%s", message) // A server or the script has taken the name.
+	return r.vm.NewTypeError("%s", message) // A server or the script has taken the name.
 }
 
 // property is Get with undefined, not nil, for what is missing.
@@ -102,9 +133,9 @@ func describeFunction(f *goja.Object) string {
 }
 
 // applyToJSON returns what o's toJSON method makes of it, or o if it has none.
-func (s *script) applyToJSON(o *goja.Object, key string) goja.Value {
+func (r *realm) applyToJSON(o *goja.Object, key string) goja.Value {
 	if toJSON, ok := goja.AssertFunction(o.Get("toJSON")); ok {
-		return orThrow(toJSON(o, s.vm.ToValue(key)))
+		return orThrow(toJSON(o, r.vm.ToValue(key)))
 	}
 	return o
 }
@@ -123,7 +154,7 @@ func itemsOf(value goja.Value) iter.Seq[goja.Value] {
 }
 
 // fieldsOf yields an object's own enumerable properties.
-func (s *script) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
+func (r *realm) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
 	return func(yield func(string, goja.Value) bool) {
 		var values *goja.Object
 		for i, key := range o.Keys() {
@@ -131,8 +162,8 @@ func (s *script) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
 			// A key with a lone surrogate, such as "😀"[0], has no name in Go.
 			if value == nil && strings.ContainsRune(key, utf8.RuneError) {
 				if values == nil {
-					list, _ := goja.AssertFunction(s.vm.Get("Object").ToObject(s.vm).Get("values"))
-					values = orThrow(list(nil, o)).ToObject(s.vm)
+					list, _ := goja.AssertFunction(r.vm.Get("Object").ToObject(r.vm).Get("values"))
+					values = orThrow(list(nil, o)).ToObject(r.vm)
 				}
 				value = values.GetIdx(int64(i))
 			}
@@ -143,16 +174,16 @@ func (s *script) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
 	}
 }
 
-func (s *script) iterate(iterable goja.Value) iter.Seq[goja.Value] {
-	return func(yield func(goja.Value) bool) { s.vm.ForOf(iterable, yield) }
+func (r *realm) iterate(iterable goja.Value) iter.Seq[goja.Value] {
+	return func(yield func(goja.Value) bool) { r.vm.ForOf(iterable, yield) }
 }
 
 // entriesOf yields a Map's entries, with keys as text.
-func (s *script) entriesOf(m *goja.Object) iter.Seq2[string, goja.Value] {
+func (r *realm) entriesOf(m *goja.Object) iter.Seq2[string, goja.Value] {
 	return func(yield func(string, goja.Value) bool) {
-		s.vm.ForOf(m, func(value goja.Value) bool {
-			entry := value.ToObject(s.vm)
-			return yield(s.plainText(property(entry, "0")), entry.GetIdx(1))
+		r.vm.ForOf(m, func(value goja.Value) bool {
+			entry := value.ToObject(r.vm)
+			return yield(r.plainText(property(entry, "0")), entry.GetIdx(1))
 		})
 	}
 }
@@ -177,24 +208,24 @@ const (
 	maxLogDepth = 8
 )
 
-func (s *script) newConsole() *goja.Object {
-	console := s.vm.NewObject()
+func (r *realm) newConsole(log func(level, text string)) *goja.Object {
+	console := r.vm.NewObject()
 	define := func(name, level string, text func([]goja.Value) string) {
-		console.Set(name, s.function(name, func(call goja.FunctionCall) goja.Value {
-			s.log(level, text(call.Arguments))
+		console.Set(name, r.function(name, func(call goja.FunctionCall) goja.Value {
+			log(level, text(call.Arguments))
 			return goja.Undefined()
 		}))
 	}
 	for _, level := range []string{"log", "info", "warn", "error", "debug"} {
-		define(level, level, s.format)
+		define(level, level, r.format)
 	}
-	define("table", "log", s.table)
-	define("dir", "log", func(args []goja.Value) string { return s.format(args[:min(len(args), 1)]) })
+	define("table", "log", r.table)
+	define("dir", "log", func(args []goja.Value) string { return r.format(args[:min(len(args), 1)]) })
 	return console
 }
 
 // format joins console's arguments, after filling in %s and its kin.
-func (s *script) format(args []goja.Value) string {
+func (r *realm) format(args []goja.Value) string {
 	var parts []string
 	if len(args) > 1 && goja.IsString(args[0]) {
 		var line strings.Builder
@@ -206,7 +237,7 @@ func (s *script) format(args []goja.Value) string {
 				line.WriteByte('%')
 				i++
 			case len(rest) > 1 && rest[0] == '%' && len(args) > 0 && strings.IndexByte("sdifjoOc", rest[1]) >= 0:
-				line.WriteString(s.formatVerb(rest[1], args[0]))
+				line.WriteString(r.formatVerb(rest[1], args[0]))
 				i, args = i+1, args[1:]
 			default:
 				line.WriteByte(rest[0])
@@ -215,34 +246,37 @@ func (s *script) format(args []goja.Value) string {
 		parts = append(parts, line.String())
 	}
 	for _, arg := range args {
-		parts = append(parts, s.plainText(arg))
+		parts = append(parts, r.plainText(arg))
 	}
 	return strings.Join(parts, " ")
 }
 
-func (s *script) formatVerb(verb byte, value goja.Value) string {
+func (r *realm) formatVerb(verb byte, value goja.Value) string {
 	switch {
 	case verb == 'c':
 		return ""
 	case verb == 'o' || verb == 'O':
-		return s.inspect(value)
+		return r.inspect(value)
 	case verb == 'j':
-		e := valueEncoder{script: s, style: asReturned, limit: s.messageLimit, what: "The value for %j", setting: "message_mb"}
-		return string(e.encode(value))
+		stringify, _ := goja.AssertFunction(r.vm.Get("JSON").ToObject(r.vm).Get("stringify"))
+		if text, err := stringify(nil, value); err == nil {
+			return text.String()
+		}
+		return r.inspect(value)
 	case verb == 's' || goja.IsBigInt(value):
-		return s.plainText(value)
+		return r.plainText(value)
 	case verb == 'i':
-		return s.inspect(s.vm.ToValue(math.Trunc(value.ToFloat())))
+		return r.inspect(r.vm.ToValue(math.Trunc(value.ToFloat())))
 	}
-	return s.inspect(value.ToNumber())
+	return r.inspect(value.ToNumber())
 }
 
 // table gives a line for each row, with cells between bars and no padding to pay for.
-func (s *script) table(args []goja.Value) string {
+func (r *realm) table(args []goja.Value) string {
 	call := goja.FunctionCall{Arguments: args}
 	rows, ok := call.Argument(0).(*goja.Object)
 	if !ok || len(rows.Keys()) == 0 {
-		return s.format(args)
+		return r.format(args)
 	}
 	var columns []string
 	for name := range itemsOf(call.Argument(1)) {
@@ -250,15 +284,15 @@ func (s *script) table(args []goja.Value) string {
 	}
 	chosen := columns != nil
 	var records []map[string]string
-	for _, row := range s.fieldsOf(rows) {
+	for _, row := range r.fieldsOf(rows) {
 		record := map[string]string{}
 		fields, ok := row.(*goja.Object)
 		if !ok {
-			fields = s.vm.NewObject()
+			fields = r.vm.NewObject()
 			fields.Set("Values", row)
 		}
-		for name, cell := range s.fieldsOf(fields) {
-			if record[name] = s.inspect(cell); !chosen && !slices.Contains(columns, name) {
+		for name, cell := range r.fieldsOf(fields) {
+			if record[name] = r.inspect(cell); !chosen && !slices.Contains(columns, name) {
 				columns = append(columns, name)
 			}
 		}
@@ -275,21 +309,21 @@ func (s *script) table(args []goja.Value) string {
 }
 
 // plainText is inspect, but a string stands for itself.
-func (s *script) plainText(value goja.Value) string {
+func (r *realm) plainText(value goja.Value) string {
 	if goja.IsString(value) {
 		return value.String()
 	}
-	return s.inspect(value)
+	return r.inspect(value)
 }
 
-func (s *script) inspect(value goja.Value) string {
-	in := inspector{script: s}
+func (r *realm) inspect(value goja.Value) string {
+	in := inspector{realm: r}
 	in.write(value)
 	return in.String()
 }
 
 type inspector struct {
-	*script
+	*realm
 	strings.Builder
 	parents []*goja.Object
 }
@@ -388,32 +422,32 @@ func (f scriptFailure) String() string {
 }
 
 // callSite captures enough frames to get past those of jsmcp's own.
-func (s *script) callSite() []goja.StackFrame { return s.vm.CaptureCallStack(4, nil) }
+func (r *realm) callSite() []goja.StackFrame { return r.vm.CaptureCallStack(4, nil) }
 
-func (s *script) placeOf(frames []goja.StackFrame) scriptPlace {
+func (r *realm) placeOf(frames []goja.StackFrame) scriptPlace {
 	for _, frame := range frames {
 		if frame.SrcName() == scriptFile {
-			return s.source.place(frame.Position())
+			return r.source.place(frame.Position())
 		}
 	}
 	return scriptPlace{}
 }
 
 // framesOf tells where an Error was made.
-func (s *script) framesOf(e *goja.Object) []goja.StackFrame {
-	if site, ok := s.callSites[weak.Make(e)]; ok {
+func (r *realm) framesOf(e *goja.Object) []goja.StackFrame {
+	if site, ok := r.callSites[weak.Make(e)]; ok {
 		return site
 	}
-	return s.vm.Try(func() { panic(e) }).Stack()
+	return r.vm.Try(func() { panic(e) }).Stack()
 }
 
 // stackOf is an Error's stack, with only the script's own frames.
-func (s *script) stackOf(e *goja.Object) string {
+func (r *realm) stackOf(e *goja.Object) string {
 	const mostLines = 10
-	lines := []string{strings.TrimSuffix(cmp.Or(textAt(e, "name"), "Error")+": "+s.messageOf(e), ": ")}
-	for _, frame := range s.framesOf(e) {
+	lines := []string{strings.TrimSuffix(cmp.Or(textAt(e, "name"), "Error")+": "+r.messageOf(e), ": ")}
+	for _, frame := range r.framesOf(e) {
 		if frame.SrcName() == scriptFile && len(lines) <= mostLines {
-			at := s.source.place(frame.Position())
+			at := r.source.place(frame.Position())
 			lines = append(lines, fmt.Sprintf("    at %s (%s:%d:%d)", frame.FuncName(), scriptFile, at.line, at.column()))
 		}
 	}
@@ -421,24 +455,24 @@ func (s *script) stackOf(e *goja.Object) string {
 }
 
 // explain describes a thrown value.
-func (s *script) explain(thrown goja.Value) (failure scriptFailure) {
+func (r *realm) explain(thrown goja.Value, callsOpen bool) (failure scriptFailure) {
 	failure.Message = "The script threw a value that throws when it is read."
-	s.vm.Try(func() {
+	r.vm.Try(func() {
 		e, ok := thrown.(*goja.Object)
 		if !ok || e.ClassName() != "Error" {
-			failure = scriptPlace{}.failure(cmp.Or(s.plainText(thrown), "The script threw an empty string."))
+			failure = scriptPlace{}.failure(cmp.Or(r.plainText(thrown), "The script threw an empty string."))
 			return
 		}
-		name, message := cmp.Or(textAt(e, "name"), "Error"), s.messageOf(e)
+		name, message := cmp.Or(textAt(e, "name"), "Error"), r.messageOf(e)
 		if name != "Error" || message == "" {
 			message = strings.TrimSuffix(name+": "+message, ": ")
 		}
-		if name == "TypeError" && len(s.calls) > 0 {
+		if name == "TypeError" && callsOpen {
 			message += " (A tool call was still running. Is an await missing?)"
 		}
-		at := s.placeOf(s.framesOf(e))
+		at := r.placeOf(r.framesOf(e))
 		if name == "TypeError" || name == "ReferenceError" {
-			message += s.adviseOnHiddenServer(at)
+			message += r.adviseOnHiddenServer(at)
 		}
 		failure = at.failure(message)
 	})
@@ -446,11 +480,11 @@ func (s *script) explain(thrown goja.Value) (failure scriptFailure) {
 }
 
 // adviseOnHiddenServer looks for a use of a server, on this line, whose name the script has given to a variable.
-func (s *script) adviseOnHiddenServer(at scriptPlace) string {
-	for _, name := range s.serverNames() {
+func (r *realm) adviseOnHiddenServer(at scriptPlace) string {
+	for _, name := range r.serverNames() {
 		word := regexp.QuoteMeta(name)
 		declared := `\b(const|let|var|function)\s+([{\[][^=;]*[\s,:]|[{\[])?` + word + `\s*[=,;(}\]o]|[(,\s]` + word + `\s*(,[\w\s,]*)?\)?\s*=>`
-		if at.matches(`(^|[^\w$.])`+word+`(\.[\w$]+|\[.*\])\(`) && regexp.MustCompile(declared).MatchString(s.source.code) {
+		if at.matches(`(^|[^\w$.])`+word+`(\.[\w$]+|\[.*\])\(`) && regexp.MustCompile(declared).MatchString(r.source.code) {
 			return fmt.Sprintf(" (The script's own variable %s hides the server of that name. Rename the variable.)", name)
 		}
 	}
@@ -458,7 +492,7 @@ func (s *script) adviseOnHiddenServer(at scriptPlace) string {
 }
 
 // messageOf is an Error's message, mended if it is one of goja's poor ones.
-func (s *script) messageOf(e *goja.Object) string {
+func (r *realm) messageOf(e *goja.Object) string {
 	message := property(e, "message")
 	if !goja.IsString(message) {
 		if _, isObject := message.(*goja.Object); isObject {
@@ -472,15 +506,15 @@ func (s *script) messageOf(e *goja.Object) string {
 		return strings.TrimPrefix(text, "SyntaxError: ")
 	case "ReferenceError":
 		if name, ok := strings.CutSuffix(text, " is not defined"); ok && name != "" {
-			return text + "." + s.adviseOnGlobal(name, s.placeOf(s.framesOf(e)))
+			return text + "." + r.adviseOnGlobal(name, r.placeOf(r.framesOf(e)))
 		}
 	case "TypeError":
-		return s.mendTypeError(text, s.placeOf(s.framesOf(e)))
+		return r.mendTypeError(text, r.placeOf(r.framesOf(e)))
 	}
 	return text
 }
 
-func (s *script) adviseOnGlobal(name string, at scriptPlace) string {
+func (r *realm) adviseOnGlobal(name string, at scriptPlace) string {
 	if at.matches(`\w<[^()]*\b` + regexp.QuoteMeta(name) + `\b[^()]*>\(`) { // f<T>(x) is two comparisons.
 		return " " + noTypes
 	}
@@ -502,25 +536,25 @@ func (s *script) adviseOnGlobal(name string, at scriptPlace) string {
 	case "global", "self":
 		return " Use globalThis."
 	}
-	if unicode.IsUpper([]rune(name)[0]) && didYouMean(name, s.serverNames()) == "" { // such as Blob, DOMParser or Temporal
+	if unicode.IsUpper([]rune(name)[0]) && didYouMean(name, r.serverNames()) == "" { // such as Blob, DOMParser or Temporal
 		return " Scripts have the JavaScript language, and of Node's and the browser's classes only URL, Buffer, TextEncoder, TextDecoder and Intl."
 	}
-	if advice := didYouMean(name, s.serverNames()); advice != "" || len(s.servers) == 0 {
+	if advice := didYouMean(name, r.serverNames()); advice != "" || len(r.servers) == 0 {
 		return advice
 	}
-	return " The servers are " + shorten(strings.Join(s.serverNames(), ", "), 400) + "."
+	return " The servers are " + shorten(strings.Join(r.serverNames(), ", "), 400) + "."
 }
 
-func (s *script) mendTypeError(text string, at scriptPlace) string {
+func (r *realm) mendTypeError(text string, at scriptPlace) string {
 	_, quoted, _ := strings.Cut(text, "'")
 	name := quoted[:max(0, strings.LastIndex(quoted, "'"))]
 	switch {
 	case strings.HasPrefix(text, "Cannot read property '"):
 		return fmt.Sprintf("Cannot read property '%s' of %s, which is undefined or null.", name, cmp.Or(at.ownerOf(name), "a value"))
 	case strings.HasPrefix(text, "Object has no member '"):
-		return s.explainNoFunction(name, at)
+		return r.explainNoFunction(name, at)
 	case strings.HasPrefix(text, "Value is not an object: ") && strings.HasPrefix(at.after, "("):
-		return s.explainNoFunction(lastOperand(at.before), at)
+		return r.explainNoFunction(lastOperand(at.before), at)
 	case strings.Contains(strings.ToLower(text), "dynamic object"):
 		return "A server, or a record far into a long JSON array, cannot be frozen or given an accessor or a symbol key. Copy it first: {...record}"
 	case text == "Value is not object coercible":
@@ -532,14 +566,12 @@ func (s *script) mendTypeError(text string, at scriptPlace) string {
 }
 
 // explainNoFunction takes the place of a call, which is that of its parenthesis.
-func (s *script) explainNoFunction(name string, at scriptPlace) string {
-	server := s.lastMiss.server
-	if server == nil || s.lastMiss.name != name {
+func (r *realm) explainNoFunction(name string, at scriptPlace) string {
+	server := r.lastMiss.server
+	if server == nil || r.lastMiss.name != name {
 		return cmp.Or(lastOperand(at.before), name, "The value") + " is not a function."
 	}
-	// An alias is the name that can follow a dot.
-	names := slices.DeleteFunc(server.Keys(), func(name string) bool { return server.known.Aliases[identifierFor(name)] == name })
-	return fmt.Sprintf("%s has no tool %q.%s", server.key.server, name, cmp.Or(didYouMean(name, names), " Call list_tools to see its tools."))
+	return server.explainMiss(name)
 }
 
 // ownerOf returns the text of what a property was read from, if the line shows it.

@@ -31,11 +31,10 @@ var (
 )
 
 type script struct {
-	*worker
-	vm      *goja.Runtime
-	source  scriptSource
-	data    json.RawMessage
-	servers object
+	*jsonCodec
+	parent   *parentLink
+	catalogs map[catalogKey]*scriptCatalog // the worker's, from all its scripts
+	data     json.RawMessage
 
 	memoryLimit, messageLimit, stateLimit int
 
@@ -47,37 +46,23 @@ type script struct {
 	state       goja.Value      // nil until the script touches jsmcp.state
 	stateAsRead json.RawMessage
 
-	// What is noted about a value must not keep it alive.
-	callSites   map[weak.Pointer[goja.Object]][]goja.StackFrame // of the errors of tool calls
-	textDiffers map[weak.Pointer[goja.Object]]string            // the tool, for results whose text said something else
-	lastMiss    missedTool
-
 	// For the notices.
+	notices    []string
 	reachedEnd bool // of the body, with no return on the way
 	logLines   int
 	uncaught   string // the first error that nothing caught
-	rounded    string // about the first integer that was
-
-	// Each call needs these, so they are made once.
-	objectPrototype *goja.Object
-	recentStrings   *[256]goja.Value
-	doWork          goja.Callable // runs work
-	work            func()
 
 	over    bool   // what still runs, such as a getter, may start nothing
 	answer  object // set when the outcome is known
-	notices []string
-	damaged bool // the worker should not be used again
+	damaged bool   // the worker should not be used again
 }
 
-func newScript(w *worker, params object) *script {
+func newScript(parent *parentLink, catalogs map[catalogKey]*scriptCatalog, params object) *script {
 	limit := func(name string) int { return int(wholeNumber(params.get(name))) }
 	return &script{
-		worker: w, vm: goja.New(), source: scriptSource{code: params.text("code")},
-		data: params.get("data"), servers: params.child("servers"),
+		jsonCodec: newJSONCodec(newRealm(params.text("code"), params.child("servers"))),
+		parent:    parent, catalogs: catalogs, data: params.get("data"), calls: map[int64]*scriptCall{},
 		memoryLimit: limit("memory"), messageLimit: limit("message"), stateLimit: limit("state"),
-		calls: map[int64]*scriptCall{}, callSites: map[weak.Pointer[goja.Object]][]goja.StackFrame{},
-		textDiffers: map[weak.Pointer[goja.Object]]string{},
 	}
 }
 
@@ -135,7 +120,7 @@ func (s *script) start(program *goja.Program) error {
 	s.vm.SetMaxCallStackSize(maxCallDepth)
 	s.vm.SetPromiseRejectionTracker(s.trackRejection)
 	installEverydayGlobals(s.vm)
-	s.installJSON()
+	s.installJSON(s.memoryLimit / 2)
 	s.installGlobals()
 	body, err := s.vm.RunProgram(program)
 	if err != nil {
@@ -146,7 +131,7 @@ func (s *script) start(program *goja.Program) error {
 		return err
 	}
 	launch, _ := goja.AssertFunction(function)
-	_, err = launch(nil, body, s.ending(s.success), s.ending(func(thrown goja.Value) object { return s.explain(thrown).answer() }))
+	_, err = launch(nil, body, s.ending(s.success), s.ending(func(thrown goja.Value) object { return s.explain(thrown, len(s.calls) > 0).answer() }))
 	return err
 }
 
@@ -162,7 +147,7 @@ func (s *script) ending(answer func(goja.Value) object) goja.Value {
 
 func (s *script) success(value goja.Value) object {
 	const envelope = 256
-	returned := valueEncoder{script: s, style: asReturned, limit: s.messageLimit - envelope, what: "The returned value", setting: "message_mb"}
+	returned := valueEncoder{jsonCodec: s.jsonCodec, style: asReturned, limit: s.messageLimit - envelope, what: "The returned value", setting: "message_mb"}
 	answer := object{{"value", returned.encode(value)}}
 	if returned.media != nil {
 		answer = append(answer, field{"media", encode(returned.media)})
@@ -172,7 +157,7 @@ func (s *script) success(value goja.Value) object {
 		s.notices = append(s.notices, returned.toolWithText+" also sent text that says something else than this structured result. The call option {raw: true} gives both.")
 	}
 	if s.state != nil {
-		encoder := valueEncoder{script: s, style: asData, limit: s.stateLimit, what: "jsmcp.state", setting: "state_mb"}
+		encoder := valueEncoder{jsonCodec: s.jsonCodec, style: asData, limit: s.stateLimit, what: "jsmcp.state", setting: "state_mb"}
 		// A script that only read it must not undo what another wrote meanwhile.
 		if state := encoder.encodeObject(s.state); !bytes.Equal(state, s.stateAsRead) {
 			answer = append(answer, field{"state", state})
@@ -273,7 +258,7 @@ func (s *script) log(level, text string) {
 }
 
 func (s *script) logUncaught(where string, thrown goja.Value) {
-	text := s.explain(thrown).String()
+	text := s.explain(thrown, len(s.calls) > 0).String()
 	s.uncaught = cmp.Or(s.uncaught, text)
 	s.log("error", where+text)
 }
@@ -320,13 +305,6 @@ func (s scriptScope) Set(string, goja.Value) bool { return false }
 func (s scriptScope) Delete(string) bool          { return false }
 func (s scriptScope) Keys() []string              { return s.serverNames() }
 
-func (s *script) serverNames() (names []string) {
-	for _, server := range s.servers {
-		names = append(names, server.key)
-	}
-	return names
-}
-
 func (s *script) makeGlobal(name string) goja.Value {
 	if number := s.servers.get(name); number != nil {
 		return s.newServer(catalogKey{name, wholeNumber(number)})
@@ -337,7 +315,7 @@ func (s *script) makeGlobal(name string) goja.Value {
 	case "jsmcp":
 		return s.newStored()
 	case "console":
-		return s.newConsole()
+		return s.newConsole(s.log)
 	case "setTimeout", "setInterval":
 		return s.function(name, func(call goja.FunctionCall) goja.Value { return s.setTimer(call, name == "setInterval") })
 	}
@@ -394,12 +372,6 @@ type scriptServer struct {
 	known   *scriptCatalog
 	askedAt time.Time
 	members map[string]goja.Value // made or assigned so far; nil where deleted
-}
-
-// A missedTool is a name that a server turned out not to have.
-type missedTool struct {
-	server *scriptServer
-	name   string
 }
 
 func (s *script) newServer(key catalogKey) *goja.Object {
@@ -471,6 +443,12 @@ func (v *scriptServer) Keys() []string {
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !v.Has(name) })
 }
 
+func (v *scriptServer) explainMiss(name string) string {
+	// An alias is the name that can follow a dot.
+	names := slices.DeleteFunc(v.Keys(), func(name string) bool { return v.known.Aliases[identifierFor(name)] == name })
+	return fmt.Sprintf("%s has no tool %q.%s", v.key.server, name, cmp.Or(didYouMean(name, names), " Call list_tools to see its tools."))
+}
+
 // A scriptCall is a tool call that awaits its answer.
 type scriptCall struct {
 	server, tool    string
@@ -508,7 +486,7 @@ func (s *script) callParams(c *scriptCall, args, options goja.Value) object {
 	if goja.IsUndefined(args) || goja.IsNull(args) {
 		args = s.vm.NewObject()
 	}
-	encoder := valueEncoder{script: s, style: asData, limit: s.messageLimit - envelope, what: "The argument of " + c.server + "." + c.tool, setting: "message_mb"}
+	encoder := valueEncoder{jsonCodec: s.jsonCodec, style: asData, limit: s.messageLimit - envelope, what: "The argument of " + c.server + "." + c.tool, setting: "message_mb"}
 	params := object{{"server", quote(c.server)}, {"tool", quote(c.tool)}}
 	if options, ok := options.(*goja.Object); ok {
 		if c.raw = property(options, "raw").ToBoolean(); c.raw {

@@ -140,11 +140,11 @@ func BenchmarkEverydayGlobals(b *testing.B) {
 
 // jsonBench is a Runtime with our JSON, and goja's own as ownParse and ownStringify.
 func jsonBench(t testing.TB) (s *script, eval func(code string) (goja.Value, error)) {
-	s = newScript(newWorker(&cannedParent{}), runParams("", 0))
+	s = newScript(nil, nil, runParams("", 0))
 	if _, err := s.vm.RunString(`const ownParse = JSON.parse, ownStringify = JSON.stringify`); err != nil {
 		t.Fatal(err)
 	}
-	s.installJSON()
+	s.installJSON(megabyte)
 	return s, s.vm.RunString
 }
 
@@ -348,7 +348,7 @@ func BenchmarkWorker(b *testing.B) {
 			b.ReportAllocs()
 			w, params := newWorker(&cannedParent{result: c.result}), runParams(c.code, c.servers)
 			for b.Loop() {
-				if answer := newScript(w, params).run(); answer.get("value") == nil {
+				if answer := newScript(w.parent, w.catalogs, params).run(); answer.get("value") == nil {
 					b.Fatal(string(answer.json()))
 				}
 			}
