@@ -28,10 +28,16 @@ func workerMain() int {
 	debug.SetMaxStack(64 * megabyte)
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 4)) // Threads' stacks count against its memory.
 	debug.SetGCPercent(gcPercent)
+	localZoneName() // It takes files to learn. Other zones are in the binary.
+	unconfined := confine()
 	w := newWorker(newLineStream(os.Stdin, os.Stdout, 1<<31-1)) // The parent bounds what it sends.
 	go w.watch()
 	for limit := 0; ; {
 		m := w.parent.receive(nil)
+		if m.method == "confinement" {
+			w.parent.send(response(m.id, object{}, unconfined))
+			w.parent.flush()
+		}
 		if m.method != methodRun {
 			continue // It was meant for a script that is over.
 		}

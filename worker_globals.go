@@ -176,6 +176,13 @@ func (l *everydayLoader) Set(string, goja.Value) bool { return false }
 func (l *everydayLoader) Delete(string) bool          { return false }
 func (l *everydayLoader) Keys() []string              { return nil }
 
+// localZoneName also loads time.Local.
+var localZoneName = sync.OnceValue(func() string {
+	link, _ := os.Readlink("/etc/localtime")
+	_, name, _ := strings.Cut(link, "zoneinfo/")
+	return cmp.Or(strings.TrimPrefix(time.Local.String(), "Local"), name)
+})
+
 // exportEverydayNatives fills the object that require("go") returns.
 func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.Time) {
 	export := func(name string, f func(argument goja.Value) any) {
@@ -198,11 +205,7 @@ func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.
 		return nil
 	})
 	export("elapsed", func(goja.Value) any { return time.Since(started).Seconds() * 1000 })
-	export("localZoneName", func(goja.Value) any {
-		link, _ := os.Readlink("/etc/localtime")
-		_, name, _ := strings.Cut(link, "zoneinfo/")
-		return cmp.Or(strings.TrimPrefix(time.Local.String(), "Local"), name)
-	})
+	export("localZoneName", func(goja.Value) any { return localZoneName() })
 	// A zone is a function from a time to its abbreviation and offset in seconds, or null if unknown.
 	export("zone", func(name goja.Value) any {
 		zone, err := time.LoadLocation(name.String())
