@@ -8,11 +8,13 @@ import (
 	"io/fs"
 	"maps"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 )
 
 type config struct {
@@ -84,6 +86,31 @@ type serverConfig struct {
 	launch      launch
 }
 
+// reservedWords cannot name a global that strict code can use.
+const reservedWords = ` arguments await break case catch class const continue debugger default delete do else enum eval
+	export extends false finally for function if implements import in Infinity instanceof interface let NaN new null
+	package private protected public return static super switch this throw true try typeof undefined var void while with yield `
+
+// scriptGlobals are the globals that a server's name is likely to hide.
+const scriptGlobals = ` Array atob BigInt Boolean btoa Buffer clearInterval clearTimeout console crypto data Date decodeURI
+	decodeURIComponent encodeURI encodeURIComponent Error escape Function globalThis Intl isFinite isNaN jsmcp JSON Map Math
+	Number Object parseFloat parseInt performance Promise Proxy queueMicrotask Reflect RegExp Set setInterval setTimeout
+	String structuredClone Symbol TextDecoder TextEncoder unescape URL URLSearchParams `
+
+// globalNameFor is what scripts call the server with this key.
+func globalNameFor(key string) string {
+	name := strings.Map(func(c rune) rune {
+		if c == '$' || unicode.IsLetter(c) || unicode.IsDigit(c) {
+			return c
+		}
+		return '_'
+	}, key)
+	if name == "" || strings.IndexFunc(name, unicode.IsDigit) == 0 || isAmong(name, reservedWords) || name == "__proto__" {
+		return "_" + name
+	}
+	return name
+}
+
 // A launch is all that a connection depends on. A reload restarts a server
 // only if this differs, so it holds plain data that reflect.DeepEqual can compare.
 type launch struct {
@@ -124,10 +151,27 @@ type oauthConfig struct {
 	callbackPort      int // 0 for the default
 	metadataURL       string
 	clientCredentials bool
+	clientName        string
+	redirectURL       string // on loopback; "" for the default
+	resource          string // "" for the server's own
+	omitsResource     bool
+	params            []loginParam
+	loginFault        string // why the settings allow no login; "" if they do
 	// adoptsUnbound lets this server use a stored login that records no URL.
 	// It is set for the servers of the default config.
 	adoptsUnbound bool
 	configPath    string // for messages that say how to log in
+}
+
+// A loginParam sets or removes a parameter of the authorization URL.
+type loginParam struct {
+	name, value string
+	removes     bool
+}
+
+func isLoopbackName(host string) bool {
+	ip, _ := netip.ParseAddr(host)
+	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
 // limits are jsmcp.limits, with sizes in bytes.

@@ -43,12 +43,16 @@ type configReader struct {
 	byName   map[string]*serverConfig // under both spellings
 	launch   *launch                  // of the server being read
 	patterns int
+	withheld map[*serverConfig]bool // by a host's list, so that no preset turns them on
 }
 
 func parseConfig(path, text string, isDefault bool) (*config, error) {
-	r := &configReader{valueReader: &valueReader{file: path, reported: map[string]int{}}, config: emptyConfig(), byName: map[string]*serverConfig{}}
+	r := &configReader{valueReader: &valueReader{file: path, reported: map[string]int{}}, config: emptyConfig()}
+	r.byName, r.withheld = map[string]*serverConfig{}, map[*serverConfig]bool{}
 	r.path, r.isDefault = path, isDefault
-	if root, err := parseTree(path, text); err != nil {
+	if root, err := parseTree(path, text); (err != nil || root.kind != objectNode) && isTOML(path, text) {
+		r.errorf(1, "this is TOML, as Codex writes it, and jsmcp reads JSON and YAML; write each [mcp_servers.NAME] table as in %s", minimalConfig)
+	} else if err != nil {
 		r.errorf(err.line, "%s", err.message)
 	} else {
 		r.readRoot(root)
@@ -70,20 +74,10 @@ func (r *configReader) readRoot(root *node) {
 	top := r.section(root)
 	settings := r.section(top.take("jsmcp"))
 	r.readSettings(settings)
-	lists := []*node{top.take("servers"), top.take("mcpServers"), r.unwrapServers(top.take("mcp"))}
-	if lists = slices.DeleteFunc(lists, func(n *node) bool { return n == nil }); len(lists) == 0 {
-		r.warnf(root.line, `there are no servers; put them under "servers"`)
-	}
-	slices.SortStableFunc(lists, func(a, b *node) int { return cmp.Compare(a.line, b.line) })
-	for _, list := range lists {
-		for _, server := range r.members(list) {
-			if !r.hasRoom(server.line, len(r.servers), "servers") {
-				return
-			}
-			r.readServer(server)
-		}
-	}
-	r.readPresets(top.take("presets"))
+	presets, project := top.take("presets"), r.currentProject(root.member("projects"))
+	r.readServers(top, root, project)
+	r.readHostFilters(top, root, project)
+	r.readPresets(presets)
 	r.readKeys(settings.take("keys"))
 	rules, reader := settings.take("rules"), ruleReader{r.valueReader, slices.Sorted(maps.Keys(r.presets))}
 	r.rules = reader.readRules(rules)
@@ -93,27 +87,164 @@ func (r *configReader) readRoot(root *node) {
 	r.reportUnknownAtTop(top)
 }
 
+func (r *configReader) readServers(top *section, root, project *node) {
+	lists := []*node{top.take("servers"), top.take("mcpServers"), r.unwrapServers(top.take("mcp"))}
+	lists = slices.DeleteFunc(lists, func(n *node) bool { return n == nil })
+	slices.SortStableFunc(lists, func(a, b *node) int { return cmp.Compare(a.line, b.line) })
+	for _, list := range lists {
+		for _, server := range r.members(list) {
+			if !r.hasRoom(server.line, len(r.servers), "servers") {
+				return
+			}
+			r.readServer(server)
+		}
+	}
+	r.readFurtherServers(root.at("context_servers").fields(), "")      // Zed
+	r.readFurtherServers(root.at("powers", "mcpServers").fields(), "") // Kiro
+	r.readFurtherServers(project.at("mcpServers").fields(), "")        // Claude Code
+	var doubt string
+	for _, rule := range root.at("amp.mcpPermissions").items() {
+		if action := rule.at("action"); action == nil || action.text != "allow" {
+			doubt = problem{"error", r.file, rule.line, `jsmcp does not apply "amp.mcpPermissions"; copy the servers that it allows to "mcpServers"`}.String()
+		}
+	}
+	r.readFurtherServers(root.at("amp.mcpServers").fields(), doubt)
+	if len(lists) == 0 && len(r.servers) == 0 { // A Claude Code plugin has no key around its servers.
+		isServer := func(n *node) bool { return !n.anchored && cmp.Or(n.at("command"), n.at("url")) != nil }
+		r.readFurtherServers(slices.DeleteFunc(slices.Clone(top.rest), func(n *node) bool { return !isServer(n) }), "")
+		top.rest = slices.DeleteFunc(top.rest, isServer)
+		if len(r.servers) == 0 {
+			r.warnf(root.line, `there are no servers; put them under "servers"`)
+		}
+	}
+}
+
+// readFurtherServers reads servers from where only a host keeps them. That host
+// may know entries that we do not, so a fault fails one server and not the file.
+func (r *configReader) readFurtherServers(servers []*node, doubt string) {
+	for _, n := range servers {
+		if !r.hasRoom(n.line, len(r.servers), "servers") {
+			return
+		} else if other := r.byName[globalNameFor(n.key)]; other != nil {
+			r.warnf(n.line, "this project's or host's server %q is left out, as line %d has that name; rename one", n.key, other.line)
+			continue
+		}
+		fault := r.forgive(func() { r.readServer(n) })
+		added := &r.servers[len(r.servers)-1].launch
+		added.broken = cmp.Or(doubt, added.broken, fault)
+	}
+}
+
+// currentProject finds the working folder among the "projects" of ~/.claude.json.
+func (r *configReader) currentProject(projects *node) *node {
+	if !projects.isSet() {
+		return nil
+	}
+	folder, _ := os.Getwd()
+	resolved, _ := filepath.EvalSymlinks(folder)
+	current := cmp.Or(projects.member(filepath.ToSlash(resolved)), projects.member(folder))
+	hasServers := func(project *node) bool { return len(project.at("mcpServers").fields()) > 0 }
+	if !hasServers(current) && slices.ContainsFunc(projects.children, hasServers) {
+		r.warnf(projects.line, `the servers under "projects" are for other folders than %s; run jsmcp in their folder, or move them to "mcpServers"`, folder)
+	}
+	return current
+}
+
+// readHostFilters applies the lists by which a host leaves out servers, or tools of any server.
+func (r *configReader) readHostFilters(top *section, root, project *node) {
+	take := func(key string) *node {
+		if n := top.takeList(key); n != nil && !n.anchored { // With an anchor, it is a part for YAML to reuse.
+			return n
+		}
+		return nil
+	}
+	for _, filter := range []struct {
+		list  *node
+		keeps bool
+	}{
+		{root.at("mcp", "allowed"), true}, // Gemini
+		{root.at("mcp", "excluded"), false},
+		{take("allowMCPServers"), true},
+		{take("excludeMCPServers"), false},
+		{take("allowedMcpServers"), true}, // Claude Code
+		{take("deniedMcpServers"), false},
+		{take("disabledMcpjsonServers"), false},
+		{take("disabledMcpServers"), false},
+		{project.at("disabledMcpServers"), false},
+	} {
+		if !filter.list.isSet() || filter.list.kind == objectNode { // In OpenCode, that is a server.
+			continue
+		}
+		names := r.hostList(filter.list, filter.keeps)
+		for _, s := range r.servers {
+			if matchesAny(names, s.key) != filter.keeps {
+				s.enabled, r.withheld[s] = false, true
+			}
+		}
+	}
+	everywhere, inAmp := r.hostList(take("excludeTools"), false), r.hostList(take("amp.tools.disable"), false) // Gemini, Amp
+	for _, s := range r.servers {
+		names := everywhere
+		if inAmp != nil && root.at("amp.mcpServers").member(s.key) != nil {
+			names = slices.Concat(everywhere, inAmp)
+		}
+		if names != nil {
+			s.naming.filters = append(s.naming.filters, func(tool string) bool {
+				return !matchesAny(names, tool, s.key+"__"+tool, "mcp_"+s.key+"_"+tool, "mcp__"+s.key+"__"+tool, "mcp__"+s.name+"__"+tool)
+			})
+		}
+	}
+}
+
+// hostList reads another host's list of names, in which * is a wildcard.
+func (r *configReader) hostList(n *node, keeps bool) (selectors []selector) {
+	for _, item := range n.items() {
+		item = cmp.Or(item.at("serverName"), item) // Claude Code's form
+		if item.kind == objectNode {
+			r.errorf(item.line, `jsmcp applies %q by name only; write each entry as a name, or set "enabled" to false`, n.key)
+		} else if strings.Contains(item.text, "*") {
+			glob := &node{kind: scalarNode, key: "glob", line: item.line, text: strings.TrimSpace(item.text)}
+			selectors = append(selectors, r.patternSelector(&node{key: n.key, line: item.line, children: []*node{glob}}, !keeps))
+		} else {
+			selectors = append(selectors, r.nameSelector(item, r.text(item)))
+		}
+	}
+	if keeps && selectors == nil {
+		r.warnf(n.line, "%q is empty, so it allows nothing; remove it to allow all", n.key)
+	}
+	return selectors
+}
+
 // reportUnknownAtTop passes over most keys, as a host's file is full of its own settings.
 func (r *configReader) reportUnknownAtTop(top *section) {
 	for _, n := range top.rest {
 		switch key := foldName(shorten(n.key, 100)); {
+		case key == "amppermissions" || key == "agent" && cmp.Or(n.at("profiles"), n.at("tool_permissions")) != nil, // Amp, Zed
+			!n.anchored && slices.Contains([]string{"tools", "permission", "permissions", "sandbox"}, key):
+			r.warnf(n.line, `%q is the host's setting, and jsmcp does not apply it; limit tools with "blocked_tools" or "presets"`, n.key)
 		case n.anchored || strings.Contains(n.key, "."): // a part for YAML to reuse, or an editor's setting
 		case editDistance(key, "presets") <= 2 || key == "profile" || key == "profiles":
 			r.errorf(n.line, `unknown key %q would restrict nothing; write "presets"`, n.key)
 		case key == "limits":
 			r.errorf(n.line, `%q would restrict nothing here; move it under "jsmcp"`, n.key)
-		case key != "tools" && (strings.HasSuffix(key, "tools") || strings.HasSuffix(key, "servers")) && restricts(n):
+		case (strings.HasSuffix(key, "tools") || strings.HasSuffix(key, "servers")) && restricts(n):
 			r.errorf(n.line, `%q would restrict nothing here; use a server's "enabled" or "blocked_tools", or "presets"`, n.key)
-		case slices.Contains([]string{"tools", "permission", "permissions", "sandbox"}, key):
-			r.warnf(n.line, `%q is the host's setting, and jsmcp does not apply it; limit tools with "blocked_tools" or "presets"`, n.key)
 		case editDistance(key, "jsmcp") == 1 || editDistance(strings.TrimPrefix(key, "mcp"), "servers") == 1:
 			r.warnf(n.line, "unknown key %q is ignored.%s", n.key, didYouMean(n.key, top.known))
 		}
 	}
 }
 
-// unwrapServers looks inside "mcp", where VS Code's settings and OpenCode 2 have one more level.
+// unwrapServers looks inside "mcp", where VS Code's settings and OpenCode 2 have one more
+// level, and Gemini has settings.
 func (r *configReader) unwrapServers(mcp *node) *node {
+	if !mcp.isSet() {
+		return mcp
+	}
+	mcp = new(*mcp)
+	mcp.children = slices.DeleteFunc(slices.Clone(mcp.children), func(n *node) bool {
+		return n.kind != objectNode && isAmong(foldName(n.key), "allowed excluded servercommand")
+	})
 	inner := mcp.member("servers")
 	if inner == nil || inner.member("command") != nil || inner.member("url") != nil {
 		return mcp
@@ -205,34 +336,9 @@ func (r *configReader) readLimits(given *section) {
 
 const defaultStartTimeout = 5 * time.Second
 
-// reservedWords cannot name a global that strict code can use.
-const reservedWords = ` arguments await break case catch class const continue debugger default delete do else enum eval
-	export extends false finally for function if implements import in Infinity instanceof interface let NaN new null
-	package private protected public return static super switch this throw true try typeof undefined var void while with yield `
-
-// scriptGlobals are the globals that a server's name is likely to hide.
-const scriptGlobals = ` Array atob BigInt Boolean btoa Buffer clearInterval clearTimeout console crypto data Date decodeURI
-	decodeURIComponent encodeURI encodeURIComponent Error escape Function globalThis Intl isFinite isNaN jsmcp JSON Map Math
-	Number Object parseFloat parseInt performance Promise Proxy queueMicrotask Reflect RegExp Set setInterval setTimeout
-	String structuredClone Symbol TextDecoder TextEncoder unescape URL URLSearchParams `
-
-// globalNameFor is what scripts call the server with this key.
-func globalNameFor(key string) string {
-	return strings.Map(func(c rune) rune {
-		if c == '$' || unicode.IsLetter(c) || unicode.IsDigit(c) {
-			return c
-		}
-		return '_'
-	}, key)
-}
-
 func (r *configReader) globalName(n *node) string {
 	name := globalNameFor(n.key)
 	switch other := r.byName[name]; {
-	case name == "" || strings.IndexFunc(name, unicode.IsDigit) == 0:
-		r.errorf(n.line, "the server name %q is no JavaScript identifier; start it with a letter", n.key)
-	case isAmong(name, reservedWords) || name == "__proto__":
-		r.errorf(n.line, "the server name %q is reserved in JavaScript; rename it, say to %s_mcp", n.key, name)
 	case other != nil:
 		r.errorf(n.line, "the servers %q and %q (line %d) would both be %s in scripts; rename one", n.key, other.key, other.line, name)
 	case name != n.key:
@@ -244,7 +350,7 @@ func (r *configReader) globalName(n *node) string {
 }
 
 func (r *configReader) readServer(n *node) {
-	s := &serverConfig{name: r.globalName(n), key: n.key, line: n.line, timeout: defaultStartTimeout, naming: r.naming}
+	s := &serverConfig{name: r.globalName(n), key: n.key, line: n.line, enabled: true, naming: r.naming}
 	r.servers, r.byName[s.name], r.byName[s.key] = append(r.servers, s), s, s
 	if n.kind != objectNode {
 		r.errorf(n.line, `the server %q must be an object with a "command" or a "url"`, n.key)
@@ -257,13 +363,7 @@ func (r *configReader) readServer(n *node) {
 	s.description = r.text(fields.take("description"))
 	enabled, disabled := r.boolean(fields.take("enabled"), true), r.boolean(fields.take("disabled"), false)
 	s.enabled = enabled && !disabled
-	timeout := fields.take("timeout")
-	if timeout.isSet() && timeout.kind == objectNode {
-		timeout = timeout.member("startup") // OpenCode 2 has one for each phase
-	}
-	if timeout.isSet() {
-		s.timeout = cmp.Or(time.Duration(r.integer(timeout, 0, math.MaxInt32))*time.Millisecond, s.timeout)
-	}
+	s.timeout = r.readTimeout(n, fields.take("timeout"))
 	switch r.choice(fields.take("protocol"), "auto", "legacy", "modern", modernVersion) {
 	case "legacy":
 		s.launch.protocol = protocolLegacy
@@ -273,6 +373,28 @@ func (r *configReader) readServer(n *node) {
 	r.readNaming(fields, &s.naming)
 	r.readLaunch(n, fields)
 	r.reportUnknown(fields)
+}
+
+func (r *configReader) readTimeout(server, n *node) time.Duration {
+	if n.isSet() && n.kind == objectNode {
+		n = n.member("startup") // OpenCode 2 has one for each phase
+	}
+	if !n.isSet() {
+		return defaultStartTimeout
+	}
+	count := time.Duration(r.integer(n, 0, math.MaxInt32))
+	// Cline and Roo count seconds, up to an hour, and are known by their files and keys.
+	isCline := strings.HasSuffix(r.path, "mcp_settings.json") || filepath.Base(filepath.Dir(r.path)) == ".roo" ||
+		cmp.Or(server.at("autoApprove"), server.at("alwaysAllow")) != nil
+	switch {
+	case count == 0:
+		return defaultStartTimeout
+	case isCline && count <= 3600:
+		return count * time.Second
+	case count < 100:
+		r.warnf(n.line, "%q counts milliseconds; if seconds are meant, multiply it by 1000", n.key)
+	}
+	return count * time.Millisecond
 }
 
 func (r *configReader) readNaming(fields *section, into *naming) {
@@ -289,6 +411,15 @@ func (r *configReader) readNaming(fields *section, into *naming) {
 			r.errorf(n.line, `%q takes the tools to block; to block all of them, set "enabled" to false`, n.key)
 		}
 	}
+	for _, key := range []string{"excludeTools", "disabledTools"} { // Gemini; Windsurf, Roo, Kiro and Codex
+		into.blocked = append(into.blocked, r.hostList(fields.takeList(key), false)...)
+	}
+	for _, key := range []string{"includeTools", "tools", "enabledTools", "allowedTools"} { // Gemini and Amp; Copilot; Codex; others
+		if n := fields.takeList(key); n != nil {
+			kept := r.hostList(n, true)
+			into.filters = append(into.filters, func(tool string) bool { return matchesAny(kept, tool) })
+		}
+	}
 }
 
 // readLaunch reads how to reach a server.
@@ -297,6 +428,11 @@ func (r *configReader) readLaunch(server *node, fields *section) {
 	command, args, cwd := fields.take("command"), fields.take("args"), fields.take("cwd")
 	env, environment := fields.take("env"), fields.take("environment")
 	address, headers, helper := fields.take("url"), fields.take("headers"), fields.take("headersHelper")
+	if command.at("path") != nil && args == nil && env == nil { // Zed's older form
+		command, args, env = command.at("path"), command.at("args"), command.at("env")
+	} else if !command.isSet() && !address.isSet() {
+		address = cmp.Or(fields.take("httpUrl"), fields.take("serverUrl")) // Gemini, Windsurf
+	}
 	oauth := fields.take("oauth")
 	if oauth == nil && server.member("auth").member("CLIENT_ID") != nil {
 		oauth = fields.take("auth") // Cursor's form
@@ -348,6 +484,12 @@ func (r *configReader) readLocal(command, args, cwd *node) {
 	} else if r.launch.argv[0] = strings.TrimSpace(r.launch.argv[0]); r.launch.argv[0] == "" {
 		r.breakf(command.line, "%q is empty after substitution; set the variable in it", command.key)
 	}
+	// To these programs, ~ may be the home on another system.
+	for i, word := range r.launch.argv {
+		if strings.HasPrefix(word, "~/") && !isAmong(strings.TrimSuffix(filepath.Base(r.launch.argv[0]), ".exe"), "ssh wsl docker podman kubectl") {
+			r.launch.argv[i] = expandHome(word)
+		}
+	}
 	r.launch.cwd = expandHome(r.text(cwd))
 }
 
@@ -389,19 +531,6 @@ func (r *configReader) readRemote(address, headers, helper *node) {
 	}
 }
 
-func credentialsIn(address *url.URL) (secrets []string) {
-	for name, values := range address.Query() {
-		if isCredentialName(name) {
-			secrets = append(secrets, values...)
-		}
-	}
-	if password, ok := address.User.Password(); ok {
-		secrets = append(secrets, password)
-	}
-	slices.Sort(secrets) // a reload compares them
-	return secrets
-}
-
 func (r *configReader) readOAuth(n *node) {
 	oauth := &oauthConfig{adoptsUnbound: r.isDefault, configPath: r.path}
 	if !n.isSet() || n.kind == scalarNode {
@@ -410,8 +539,10 @@ func (r *configReader) readOAuth(n *node) {
 		}
 		return
 	}
-	r.launch.oauth = oauth
 	fields := r.section(n)
+	if r.boolean(fields.take("enabled"), true) { // Gemini's switch
+		r.launch.oauth = oauth
+	}
 	oauth.clientID = r.text(fields.take("clientId"))
 	oauth.clientSecret = r.secretText(fields.take("clientSecret"))
 	oauth.scope = strings.Join(r.texts(cmp.Or(fields.take("scope"), fields.take("scopes"))), " ")
@@ -423,7 +554,34 @@ func (r *configReader) readOAuth(n *node) {
 	if oauth.clientCredentials && (oauth.clientID == "" || oauth.clientSecret == "") {
 		r.breakf(n.line, `the client_credentials grant needs "clientId" and "clientSecret"; set both`)
 	}
+	// Only a login needs these, so only a login is refused for them.
+	if oauth.loginFault = r.forgive(func() { r.readLoginSettings(fields, oauth) }); oauth.loginFault != "" {
+		r.warnf(n.line, "jsmcp auth will refuse to log in: %s", oauth.loginFault)
+	}
 	r.reportUnknown(fields)
+}
+
+func (r *configReader) readLoginSettings(fields *section, oauth *oauthConfig) {
+	oauth.clientName = r.text(fields.take("clientName"))
+	resource := r.text(fields.take("resource"))
+	if sends, isBoolean := parseBoolean(resource); isBoolean {
+		oauth.omitsResource = !sends
+	} else {
+		oauth.resource = resource
+	}
+	redirect := fields.take("redirectUri")
+	if oauth.redirectURL = strings.TrimSpace(r.text(redirect)); oauth.redirectURL != "" {
+		if u, err := url.Parse(oauth.redirectURL); err != nil || u.Scheme != "http" || !isLoopbackName(u.Hostname()) || u.User != nil || u.Fragment != "" {
+			r.errorf(redirect.line, "oauth.redirectUri must be http on loopback, such as http://localhost:8080/callback")
+		}
+	}
+	for _, n := range r.members(fields.take("authorizationParams")) {
+		// A request object would stand in for all the others.
+		if isAmong(foldName(strings.TrimSpace(n.key)), "state codechallenge codechallengemethod clientid redirecturi responsetype request requesturi") {
+			r.errorf(n.line, "oauth.authorizationParams cannot change %q, on which a login's safety rests; remove it", n.key)
+		}
+		oauth.params = append(oauth.params, loginParam{n.key, r.text(n), !n.isSet()})
+	}
 }
 
 func (r *configReader) readPresets(n *node) {
@@ -458,7 +616,7 @@ func (r *configReader) readPreset(n *node, keys []string) *preset {
 	p := &preset{name: n.key}
 	for _, server := range r.servers {
 		only, all, none := r.readRule(cmp.Or(rules[server], others), false)
-		if !none && (server.enabled || rules[server] != nil) {
+		if !none && !r.withheld[server] && (server.enabled || rules[server] != nil) {
 			p.grants = append(p.grants, grant{server: server.name, all: all, only: only})
 		}
 	}

@@ -44,14 +44,37 @@ type node struct {
 func (n *node) isSet() bool { return n != nil && n.kind != nullNode }
 
 func (n *node) member(key string) *node {
-	if n.isSet() && n.kind == objectNode {
-		for _, child := range n.children {
-			if child.key == key {
-				return child
-			}
+	for _, child := range n.fields() {
+		if child.key == key {
+			return child
 		}
 	}
 	return nil
+}
+
+// at follows another host's keys, however they are spelt.
+func (n *node) at(keys ...string) *node {
+	if len(keys) == 0 {
+		return n
+	}
+	for _, child := range n.fields() {
+		if foldName(child.key) == foldName(keys[0]) {
+			return child.at(keys[1:]...)
+		}
+	}
+	return nil
+}
+
+// fields are an object's members, and none for anything else.
+func (n *node) fields() []*node {
+	if !n.isSet() || n.kind != objectNode {
+		return nil
+	}
+	return n.children
+}
+
+func isTOML(path, text string) bool {
+	return strings.EqualFold(filepath.Ext(path), ".toml") || strings.Contains("\n"+text, "\n[mcp_servers")
 }
 
 type syntaxError struct {

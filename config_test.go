@@ -112,18 +112,15 @@ func TestConfigErrors(t *testing.T) {
 	t.Parallel()
 	const s = "servers:\n  s:\n    command: a\n"
 	for text, want := range map[string]string{
-		"- a":                                           `1: the config must be an object`,
-		"# nothing":                                     `1: the config must be an object`,
-		" \n":                                           `1: the file is empty`,
-		"servers: [a]":                                  `1: "servers" must be an object`,
-		"servers:\n  s: npx":                            `2: the server "s" must be an object`,
-		"servers:\n  s: {type: http}":                   `2: the server "s" needs a "command"`,
-		"servers:\n  s: {type: stdio, url: u}":          `2: the server "s" needs a "command"`,
-		"servers:\n  s: {command: []}":                  `2: "command" is empty`,
-		"servers:\n  s: {command: ' '}":                 `2: "command" is empty`,
-		"servers:\n  class: {command: a}":               `2: the server name "class" is reserved`,
-		"servers:\n  undefined: {command: a}":           `2: the server name "undefined" is reserved`,
-		"servers:\n  1st: {command: a}":                 `2: the server name "1st" is no JavaScript identifier`,
+		"- a":                                  `1: the config must be an object`,
+		"# nothing":                            `1: the config must be an object`,
+		" \n":                                  `1: the file is empty`,
+		"servers: [a]":                         `1: "servers" must be an object`,
+		"servers:\n  s: npx":                   `2: the server "s" must be an object`,
+		"servers:\n  s: {type: http}":          `2: the server "s" needs a "command"`,
+		"servers:\n  s: {type: stdio, url: u}": `2: the server "s" needs a "command"`,
+		"servers:\n  s: {command: []}":         `2: "command" is empty`,
+		"servers:\n  s: {command: ' '}":        `2: "command" is empty`,
 		"servers:\n  a-b: &a {command: a}\n  a.b: *a":   `3: the servers "a.b" and "a-b" (line 2) would both be a_b`,
 		s + "mcpServers:\n  s: {command: b}":            `5: the servers "s" and "s" (line 2)`,
 		s + "  s: {command: b}":                         `4: "s" is given twice, here and on line 2`,
@@ -161,6 +158,9 @@ func TestConfigErrors(t *testing.T) {
 		s + "profiles: {}":                              `4: unknown key "profiles"`,
 		s + "blockedTools: [a]":                         `4: "blockedTools" would restrict nothing here`,
 		s + "disabledServers: [s]":                      `4: "disabledServers" would restrict nothing here`,
+		s + "deniedMcpServers: [{serverUrl: u}]":        `4: jsmcp applies "deniedMcpServers" by name only`,
+		"model = 'm'\n[mcp_servers.s]\ncommand = 'a'":   `1: this is TOML`,
+		"[mcp_servers.s]\ncommand = 'a'":                `1: this is TOML`,
 		s + "limits: {}":                                `4: "limits" would restrict nothing here`,
 		s + "jsmcp: {preset: p}":                        `4: unknown key "preset" looks meant to restrict`,
 		s + "jsmcp: {limits: {memory: 1}}":              `Did you mean memory_mb?`,
@@ -179,11 +179,11 @@ func TestConfigErrors(t *testing.T) {
 func TestConfigUnknownKeys(t *testing.T) {
 	t.Parallel()
 	problems := func(field string) string { return problemsIn("c.yaml", "servers: {s: {command: a, "+field+"}}") }
-	for _, field := range []string{"preset: p", "enable: false", "enabeld: false", "disable: true", "dsiabled: true", "disabledTools: [a]", "blockTools: a",
-		"excludeTools: [a]", "includeTools: []", "allowedTools: [a]", "tools: [a]", "deny: ['*']", "sandboxEnabled: true", "isActive: false", "readOnly: true"} {
+	for _, field := range []string{"preset: p", "enable: false", "enabeld: false", "disable: true", "dsiabled: true", "disabledTools: true", "blockTools: a",
+		"excludedTools: [a]", "includeTools: false", "tools: {a: false}", "deny: ['*']", "sandboxEnabled: true", "isActive: false", "readOnly: true"} {
 		wantContains(t, problems(field), "c.yaml:1: unknown key", "meant to restrict")
 	}
-	for _, field := range []string{"disabledTools: []", "tools: ['*']", "alwaysAllow: [a]", "autoApprove: [a]", "sandboxEnabled: false",
+	for _, field := range []string{"disabledTools: false", "disabledTools: {}", "httpUrl: 'http://h'", "alwaysAllow: [a]", "autoApprove: [a]", "sandboxEnabled: false",
 		"envFile: .env", "dev: {watch: x}", "gallery: true", "version: 1", "codemode: false", "_comment: x", "credentials: x"} {
 		wantContains(t, problems(field), "c.yaml:1: warning: unknown key")
 	}
@@ -231,7 +231,7 @@ func TestConfigSubstitution(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantEqual(t, text, c.servers[0].launch.argv[1]+c.servers[0].launch.broken, want)
-		wantEqual(t, text+" warns", len(c.warnings) > 0, text == "a${UNSET}b")
+		wantEqual(t, text+" warns", len(c.warnings) > 0, text == "a${UNSET}b" || strings.HasPrefix(text, "$X"))
 	}
 }
 
@@ -503,11 +503,103 @@ func TestConfigOfOtherHosts(t *testing.T) {
 		"OpenCode": `{"$schema": "x", "tools": {"web*": false}, "permission": {"edit": "ask"}, "mcp": {
 			"my_files": {"type": "local", "command": ["npx", "pkg"], "environment": {"A": "b"}, "enabled": true},
 			"web": {"type": "remote", "url": "https://h/mcp", "oauth": {"clientId": "id", "scope": "a b"}},},}`,
+		"Gemini": `{"mcp": {"excluded": [], "serverCommand": "x"}, "mcpServers": {
+			"my_files": {"command": "npx", "args": ["pkg"], "env": {"A": "b"}, "trust": true},
+			"web": {"httpUrl": "https://h/mcp", "oauth": {"enabled": true, "clientId": "id", "scopes": ["a", "b"]}}}}`,
+		"Windsurf and Copilot": `{"mcpServers": {
+			"my_files": {"type": "local", "command": "npx", "args": ["pkg"], "env": {"A": "b"}, "tools": ["*"]},
+			"web": {"serverUrl": "https://h/mcp", "disabledTools": [], "oauth": {"clientId": "id", "scope": "a b"}}}}`,
+		"Cline and Kiro": `{"mcpServers": {"my_files": {"command": "npx", "args": ["pkg"], "env": {"A": "b"}, "timeout": 5, "autoApprove": []}},
+			"powers": {"mcpServers": {"web": {"url": "https://h/mcp", "timeout": 5000, "autoApprove": [], "oauth": {"clientId": "id", "scope": "a b"}}}}}`,
+		"Zed": `{"theme": "x", "context_servers": {
+			"my_files": {"command": {"path": "npx", "args": ["pkg"], "env": {"A": "b"}}, "settings": {}},
+			"web": {"url": "https://h/mcp", "oauth": {"client_id": "id", "scope": "a b"}}}}`,
+		"Amp": `{"amp.mcpServers": {
+			"my_files": {"command": "npx", "args": ["pkg"], "env": {"A": "b"}},
+			"web": {"url": "https://h/mcp", "oauth": {"clientId": "id", "scope": "a b"}}}}`,
+		"a Claude Code plugin": `{"$schema": "x",
+			"my_files": {"command": "npx", "args": ["pkg"], "env": {"A": "b"}},
+			"web": {"type": "http", "url": "https://h/mcp", "oauth": {"clientId": "id", "scope": "a b"}}}`,
 		"OpenCode 2": `{"mcp": {"timeout": {"execution": 1}, "servers": {
 			"my_files": {"type": "local", "command": ["npx", "pkg"], "environment": {"A": "b"}, "timeout": {"startup": 5000, "catalog": 1}},
 			"web": {"type": "remote", "url": "https://h/mcp", "codemode": false, "disabled": false, "oauth": {"client_id": "id", "scope": "a b"}}}}}`,
 	} {
 		wantEqual(t, host, strings.ReplaceAll(meaningOf(mustParse(t, "c.jsonc", text)), "My_Files", "my_files"), want)
+	}
+}
+
+// grantedBy lists the servers of a preset, with a ! after one that cannot start.
+func grantedBy(c *config, preset string) string {
+	var names []string
+	for _, g := range c.presets[preset].grants {
+		if s, _ := c.server(g.server); s.launch.broken != "" {
+			g.server += "!"
+		}
+		names = append(names, g.server)
+	}
+	return strings.Join(names, " ")
+}
+
+func TestConfigServersThatAHostLeavesOut(t *testing.T) {
+	t.Parallel()
+	folder, _ := os.Getwd()
+	here := "projects: {" + toJSON(folder) + ": "
+	for setting, want := range map[string]string{
+		"mcp: {allowed: [a]}":                               "a",
+		"mcp: {allowed: []}":                                "",
+		"mcp: {allowed: [a, b-b], excluded: [a]}":           "b_b",
+		"mcp: {excluded: {command: a}}":                     "a b_b excluded",
+		"allowMCPServers: ['*']":                            "a b_b",
+		"excludeMCPServers: b-b":                            "a",
+		"allowedMcpServers: [{serverName: b-b}]":            "b_b",
+		"deniedMcpServers: [{serverName: b-b}]":             "a",
+		"disabledMcpjsonServers: [a]":                       "b_b",
+		"disabledMcpServers: &reused [a]":                   "a b_b",
+		here + "{disabledMcpServers: [a]}}":                 "b_b",
+		here + "{mcpServers: {c: *s, a: {url: x}}}}":        "a b_b c",
+		"projects: {/elsewhere: {mcpServers: {c: *s}}}":     "a b_b",
+		"context_servers: {c: {settings: {}}, d: 1, e: *s}": "a b_b c! d! e",
+		"powers: {mcpServers: {c: {<<: *s, deny: [x]}}}":    "a b_b c!",
+		"amp.mcpServers: {c: *s}\namp.mcpPermissions: [{matches: {command: a}, action: reject}]": "a b_b c!",
+	} {
+		c := mustParse(t, "c.yaml", "mcpServers: {a: &s {command: a}, b-b: *s}\npresets: {named: {a: true, b_b: true}}\n"+setting)
+		wantEqual(t, setting, []string{grantedBy(c, defaultPreset), grantedBy(c, "named")}, []string{want, want})
+	}
+}
+
+func TestConfigHabitsOfOtherHosts(t *testing.T) {
+	h := newHome(t)
+	t.Setenv("HOME", h.dir)
+	t.Setenv("USERPROFILE", h.dir)
+	wantEqual(t, "~", serverWith(t, "command: [~/a, ~/b, '~', x=~/c]").launch.argv, []string{h.dir + "/a", h.dir + "/b", "~", "x=~/c"})
+	wantEqual(t, "another system's ~", serverWith(t, "command: [ssh, host, ~/a]").launch.argv[2], "~/a")
+	wantEqual(t, "oauth off", serverWith(t, "httpUrl: 'http://h', oauth: {enabled: false}").launch.oauth == nil, true)
+	for _, file := range []string{".mcp.json", ".claude-plugin/plugin.json"} {
+		c := mustParse(t, filepath.Join(h.dir, file), `{"mcpServers": {"s": {"command": "${CLAUDE_PLUGIN_ROOT}/a"}}}`)
+		wantEqual(t, file, c.servers[0].launch.argv[0], h.dir+"/a")
+	}
+	for file, want := range map[string]time.Duration{"cline_mcp_settings.json": time.Minute, ".roo/mcp.json": time.Minute, "c.json": 60 * time.Millisecond} {
+		wantEqual(t, file, mustParse(t, file, `{"mcpServers": {"s": {"command": "a", "timeout": 60}}}`).servers[0].timeout, want)
+	}
+	wantEqual(t, "odd names", grantedBy(mustParse(t, "c.yaml", "servers: {1password: &s {command: a}, package: *s, __proto__: *s}"), defaultPreset), "_1password _package ___proto__")
+
+	for _, value := range []string{"$KEY", "Bearer $KEY", "--key=$KEY", "%APPDATA%/x", "pg://u:$KEY@h"} {
+		c := mustParse(t, "c.yaml", "servers: {s: {command: a, env: {A: '"+value+"'}}}")
+		wantEqual(t, value, c.servers[0].launch.env["A"], value)
+		wantContains(t, problemLines(c.warnings), "write ${NAME}")
+		wantLacks(t, problemLines(c.warnings), "KEY")
+	}
+	wantEqual(t, "no variables", problemsIn("c.yaml", "servers: {s: {command: [sh, -c, 'exec a $X', pa$sword, a%20b%20, $5]}}"), "")
+	for text, want := range map[string]string{
+		"servers: {s: {command: a, timeout: 60}}":                 "if seconds are meant",
+		"servers: {s: {command: a, includeTools: []}}":            "allows nothing",
+		"projects: {/elsewhere: {mcpServers: {s: {command: a}}}}": "for other folders",
+		"servers: {s: &s {command: a}}\ncontext_servers: {s: *s}": "is left out",
+		"servers: {}\nagent: {profiles: {}}":                      "does not apply it",
+		"servers: {}\namp.permissions: []":                        "does not apply it",
+		"servers: {}\ntools: {'*': false}":                        "does not apply it",
+	} {
+		wantContains(t, problemLines(mustParse(t, "c.yaml", text).warnings), want)
 	}
 }
 

@@ -8,11 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // A problem is an error or a warning about the config file.
@@ -83,6 +86,18 @@ func (r *valueReader) as(severity string, read func()) {
 	r.severity = severity
 	read()
 	r.severity = ""
+}
+
+// forgive returns the first error that read finds, and holds none against the file.
+func (r *valueReader) forgive(read func()) (fault string) {
+	before, errorCount := len(r.problems), r.reported["error"]
+	read()
+	found := r.problems[before:]
+	if i := slices.IndexFunc(found, problem.isError); i >= 0 {
+		fault = found[i].String()
+	}
+	r.problems, r.reported["error"] = r.problems[:before+len(slices.DeleteFunc(found, problem.isError))], errorCount
+	return fault
 }
 
 // isFull reports whether more problems are not worth much work.
@@ -167,6 +182,18 @@ func (s *section) take(key string) *node {
 	return nil
 }
 
+// takeList takes another host's list of names, or one name. Anything else stays an unknown key.
+func (s *section) takeList(key string) *node {
+	n := s.take(key)
+	if n == nil {
+		return nil
+	} else if _, isBoolean := parseBoolean(n.text); n.kind == listNode || n.text != "" && !isBoolean {
+		return n
+	}
+	s.rest = append(s.rest, n)
+	return nil
+}
+
 func (r *valueReader) reportUnknown(s *section) {
 	for _, n := range s.rest {
 		if suggestion := r.suggest(n.key, s.known); restricts(n) {
@@ -209,6 +236,9 @@ func (r *valueReader) text(n *node) string {
 		if isMangledPath(n.text) {
 			r.errorf(n.line, `a backslash in this Windows path was read as an escape; write each as \\ or /`)
 		}
+		if r.current != nil && strings.ContainsAny(n.text, "$%") && foldName(n.key) != "headershelper" && bareVariable().MatchString(n.text) {
+			r.warnf(n.line, "in %q, $NAME or %%NAME%% stays text; write ${NAME} for the variable", n.key)
+		}
 		return r.substitute(n.line, n.text)
 	case len(n.children) == 1 && (strings.HasPrefix(n.children[0].key, "env:") || strings.HasPrefix(n.children[0].key, "file:")):
 		r.errorf(n.line, "YAML reads a bare {env:…} or {file:…} as an object; put it in quotes")
@@ -217,6 +247,11 @@ func (r *valueReader) text(n *node) string {
 	}
 	return ""
 }
+
+// bareVariable finds a variable as Gemini takes it, near a value's start. Further in, it is likely a shell's.
+var bareVariable = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(\S+ )?(\S*[=:/@])?(\$[A-Za-z_]|%[A-Za-z_]\w{2,}%)`)
+})
 
 // isMangledPath spots "C:\temp" in double quotes, which is valid but holds a tab.
 func isMangledPath(text string) bool {
@@ -358,6 +393,8 @@ func (r *valueReader) resolve(line int, body string, dollar bool) (value string,
 		return home, true
 	case name == "pathSeparator" || name == "/":
 		return string(filepath.Separator), true
+	case name == "CLAUDE_PLUGIN_ROOT" || name == "extensionPath": // of a Claude Code plugin, or a Gemini extension
+		return strings.TrimSuffix(filepath.Dir(r.file), string(filepath.Separator)+".claude-plugin"), true
 	case !explicit && slices.Contains(editorVariables, kind):
 		r.breakf(line, "${%s} is known only to an editor; write the value itself, or ${NAME} for an environment variable", name)
 	case explicit || isVariableName(name):
@@ -373,6 +410,19 @@ func isCredentialName(name string) bool {
 	return slices.ContainsFunc([]string{"auth", "authorization", "cookie", "key", "password", "secret", "token"}, func(word string) bool {
 		return strings.HasSuffix(name, word)
 	})
+}
+
+func credentialsIn(address *url.URL) (secrets []string) {
+	for name, values := range address.Query() {
+		if isCredentialName(name) {
+			secrets = append(secrets, values...)
+		}
+	}
+	if password, ok := address.User.Password(); ok {
+		secrets = append(secrets, password)
+	}
+	slices.Sort(secrets) // a reload compares them
+	return secrets
 }
 
 func isVariableName(name string) bool { return name != "" && identifierFor(name) == name }

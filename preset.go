@@ -39,6 +39,10 @@ type selector struct {
 	readOnly *bool // if set, it goes by the server's hint instead
 }
 
+func matchesAny(selectors []selector, names ...string) bool {
+	return slices.ContainsFunc(selectors, func(s selector) bool { return slices.ContainsFunc(names, s.matches) })
+}
+
 // globMatcher matches whole names: "*" is any text and "?" any one character.
 func globMatcher(glob string) (func(name string) bool, error) {
 	pattern := strings.NewReplacer(`\\`, `\\`, `\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(glob))
@@ -56,6 +60,7 @@ type naming struct {
 	inferPrefix bool
 	normalize   bool
 	blocked     []selector
+	filters     []func(own string) bool // another host's lists, all of which a tool must pass
 }
 
 // An exposedTool is an upstream's tool as scripts know it.
@@ -204,6 +209,9 @@ func exposeTools(n naming, g grant, inferred string, tools []*tool) *catalog {
 	seen := &catalog{byName: map[string]*exposedTool{}}
 	for i, name := range n.names(inferred, tools) {
 		allowed := g.all || slices.ContainsFunc(g.only, func(s selector) bool { return s.allows(name) })
+		for _, passes := range n.filters {
+			allowed = allowed && passes(name.own)
+		}
 		if allowed && !slices.ContainsFunc(n.blocked, func(s selector) bool { return s.blocks(name) }) {
 			exposed := &exposedTool{name: name.exposed, alias: name.alias, upstream: tools[i], names: name}
 			seen.tools, seen.byName[exposed.name] = append(seen.tools, exposed), exposed

@@ -72,6 +72,17 @@ func TestPresetExposes(t *testing.T) {
 		{"blocked_tools: [{regex: '^(?!get-)'}]", "true", "get-a set-a", "get-a/get_a"},
 		{"blocked_tools: false", "true", "false", "false"},
 		{"blocked_tools: ''", "true", "a", "a"},
+
+		// Other hosts' lists go by the server's own names, and no preset undoes them.
+		{"includeTools: [a, 'b*']", "[a, c]", "a bb c", "a"},
+		{"includeTools: [a, b], excludeTools: [b]", "true", "a b c", "a"},
+		{"includeTools: []", "a", "a", ""},
+		{"tools: ['*']", "true", "a b", "a b"},
+		{"tools: a", "true", "a b", "a"},
+		{"enabled_tools: [a, b], allowedTools: [b, c]", "true", "a b c", "b"},
+		{strip + ", tools: [gh_a, b]", "true", "gh_a gh_b", "a<gh_a"},
+		{strip + ", disabledTools: [gh_a], blocked_tools: b", "[a, b, c]", "gh_a gh_b gh_c", "c<gh_c"},
+		{"disabled_tools: ['*']", "a", "a", ""},
 	} {
 		wantEqual(t, fmt.Sprint(c), exposedBy(t, c.fields, c.rule, strings.Fields(c.tools)...), c.want)
 	}
@@ -89,8 +100,10 @@ presets:
   default: {z: false}
   plain: {}
   on: {a: "false", off: null}
-  one: {off: tool}`)
-	for name, want := range map[string]string{"default": "a", "plain": "z a", "on": "z off", "one": "z off a"} {
+  one: {off: tool}
+  only: {"*": false, a: true}
+  rest: {"*": true, a: false}`)
+	for name, want := range map[string]string{"only": "a", "rest": "z", "default": "a", "plain": "z a", "on": "z off", "one": "z off a"} {
 		var servers []string
 		for _, g := range c.presets[name].grants {
 			servers = append(servers, g.server)
@@ -99,6 +112,29 @@ presets:
 	}
 	for i, want := range []naming{{inferPrefix: true, normalize: true}, {}, {prefix: "x_", normalize: true}} {
 		wantEqual(t, c.servers[i].name, c.servers[i].naming, want)
+	}
+}
+
+func TestPresetsAndFiltersOverAllServers(t *testing.T) {
+	t.Parallel()
+	tools := toolsCalled("read", "write", "unmarked")
+	tools[0].annotations, tools[1].annotations = []byte(`{"readOnlyHint": true}`), []byte(`{"readOnlyHint": false}`)
+	for setting, want := range map[string]string{
+		"presets: {default: {a: {read_only: true}}}":                  "a.read b.read b.unmarked b.write",
+		"presets: {default: {'*': [{readOnly: true}], a: write}}":     "a.write b.read",
+		"presets: {default: {'*': false, b: [{read_only: false}]}}":   "b.unmarked b.write",
+		"excludeTools: [unmarked, a__write, 'mcp_b_r*']":              "a.read b.write",
+		"amp.tools.disable: [unmarked, 'mcp__b__w*', 'builtin:read']": "a.read a.unmarked a.write b.read",
+	} {
+		c := mustParse(t, "c.yaml", "servers: {a: {command: a}}\namp.mcpServers: {b: {command: a}}\n"+setting)
+		var seen []string
+		for _, g := range c.presets[defaultPreset].grants {
+			s, _ := c.server(g.server)
+			for _, tool := range exposeTools(s.naming, g, "", tools).tools {
+				seen = append(seen, s.name+"."+tool.name)
+			}
+		}
+		wantEqual(t, setting, strings.Join(seen, " "), want)
 	}
 }
 
@@ -233,7 +269,7 @@ func TestRunawayRegexHidesToolsAndHangsNothing(t *testing.T) {
 func TestConfigErrorsEndTheProcess(t *testing.T) {
 	t.Parallel()
 	h := newHome(t)
-	h.write(".config/jsmcp/config.yaml", "servers:\n  s:\n    command: a\n    disabledTools: [x]\n    timeout: ${SOON}\n")
+	h.write(".config/jsmcp/config.yaml", "servers:\n  s:\n    command: a\n    hiddenTools: [x]\n    timeout: ${SOON}\n")
 	h.env = append(h.env, "SOON=hunter2")
 	ran := h.run("run")
 	wantEqual(t, "result", []any{ran.code, ran.stdout}, []any{1, ""})
