@@ -58,7 +58,7 @@ func (a daemonAddress) url(path string, query url.Values) string {
 // newDaemonClient shows the key to no proxy and to no redirect's target.
 func newDaemonClient() *http.Client {
 	return &http.Client{
-		Transport:     &http.Transport{DialContext: (&net.Dialer{Timeout: connectPatience}).DialContext, DisableKeepAlives: true},
+		Transport:     &http.Transport{DialContext: (&net.Dialer{Timeout: connectPatience}).DialContext, DisableKeepAlives: true, TLSClientConfig: trustingTLS()},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,22 +58,12 @@ func (c *connection) establish(ctx context.Context, open opening) (err error) {
 		}
 	}
 	if listen != nil {
-		go c.keepListening(listen)
+		c.keepListening(listen)
 		closedWithin(c.listening, 250*time.Millisecond) // Some servers send no header until they have an event.
 	}
 	c.first, err = c.listTools(ctx)
+	c.listed.Store(true)
 	return err
-}
-
-func (c *connection) keepListening(listen func() (again bool)) {
-	for delay := (backoff{}); ; {
-		began := time.Now()
-		again := listen()
-		c.setWatching(false)
-		if !again || !pause(c.usable, delay.next(began)) {
-			return
-		}
-	}
 }
 
 // subscribe is the modern way to listen. The call lasts as long as the subscription.
@@ -85,6 +77,53 @@ func (c *connection) withMeta(params object) object {
 		return params.with("_meta", c.meta)
 	}
 	return params
+}
+
+// ping proves that the server answers, if only with a refusal.
+func (c *connection) ping(ctx context.Context) error {
+	method := methodPing
+	if c.isModern() {
+		method = methodDiscover // That era has no ping.
+	}
+	if _, err := c.peer.call(ctx, method, c.withMeta(nil)); !wasRefused(err) {
+		return err
+	}
+	return nil
+}
+
+// ask is a request that notices a session which the server has forgotten. Few say
+// so with the 404 that is due, and their other refusals can also be about the request,
+// even one that ran. So a listing, which has worked before, is the witness.
+func (c *connection) ask(ctx context.Context, via sender, method string, params object) (object, error) {
+	if c.remote == nil || c.isModern() || !c.listed.Load() {
+		return c.peer.callVia(ctx, via, method, params)
+	}
+	witness := sync.OnceValue(func() error {
+		_, err := c.peer.call(withExcuse(ctx, func(bool) bool { return true }), methodListTools, object{})
+		return err
+	})
+	result, err := c.peer.callVia(withExcuse(ctx, func(lastly bool) bool {
+		return lastly && c.hasSession.Load() && hasStatus(witness(), http.StatusUnauthorized)
+	}), via, method, params)
+	if !c.mayBeOfSession(err) || !c.mayBeOfSession(witness()) && !errors.Is(witness(), errSessionExpired) {
+		return result, err
+	}
+	c.retire(errSessionExpired)
+	// The request provably did not run only if both were turned away for the same reason.
+	sameWords := strings.ReplaceAll(err.Error(), method, methodListTools) == witness().Error()
+	sameStatus := statusOf(err)/100 == 4 && statusOf(err) == statusOf(witness())
+	if wasRefused(err) && sameWords && statusOf(err) < 500 || sameStatus && sessionWords.MatchString(err.Error()) {
+		return nil, notSentError{errSessionExpired}
+	}
+	return nil, err
+}
+
+var sessionWords = regexp.MustCompile(`(?i)session|initiali[sz]`)
+
+func (c *connection) mayBeOfSession(err error) bool {
+	const codeNotInitialized = -32002
+	return c.hasSession.Load() && slices.Contains([]int{400, 401, 403, 410, 422, 500}, statusOf(err)) ||
+		wasRefused(err) && (hasCode(err, codeNotInitialized) || sessionWords.MatchString(err.Error()))
 }
 
 func (c *connection) isBusy() bool {
@@ -125,7 +164,7 @@ func (c *connection) callTool(ctx context.Context, call *toolCall) (object, erro
 		return err
 	}
 
-	result, err := c.peer.callVia(ctx, via, methodCallTool, params)
+	result, err := c.ask(ctx, via, methodCallTool, params)
 	for round := 1; err == nil && result.text("resultType") == "input_required"; round++ {
 		if round > maxInputRounds {
 			return nil, rpcErrorf(0, "the server asked for more input %d times without giving a result", maxInputRounds)
@@ -249,16 +288,17 @@ func noSharedVersion(versions ...string) error {
 func (c *connection) initialize(ctx context.Context) (greeting, error) {
 	params := c.initializeParams()
 	result, err := c.greet(ctx, methodInitialize, params)
-	// A server should counter with its own version, but some refuse and list theirs.
-	offered := supportedVersions(nil, err)
-	if i := slices.IndexFunc(legacyVersions, func(v string) bool { return slices.Contains(offered, v) }); i >= 0 {
-		result, err = c.greet(ctx, methodInitialize, params.with("protocolVersion", quote(legacyVersions[i])))
+	for _, older := range versionsToTry(err) {
+		if hello, refusal := c.greet(ctx, methodInitialize, params.with("protocolVersion", quote(older))); refusal == nil {
+			result, err = hello, nil
+			break
+		}
 	}
 	if err != nil {
 		return greeting{}, err
 	}
 	version := result.text("protocolVersion")
-	if !isLegacyVersion(version) {
+	if !isUsableVersion(version) {
 		return greeting{}, noSharedVersion(version)
 	}
 	c.negotiated(version)
@@ -267,6 +307,20 @@ func (c *connection) initialize(ctx context.Context) (greeting, error) {
 		return greeting{}, fmt.Errorf("the handshake broke off: %w", err)
 	}
 	return greetingOf(version, result), nil
+}
+
+// versionsToTry follows a failed handshake. A server should counter with its own
+// version, but some refuse, with or without a list of theirs.
+func versionsToTry(err error) []string {
+	if offered := supportedVersions(nil, err); len(offered) > 0 {
+		offered = slices.DeleteFunc(offered, func(v string) bool { return !isUsableVersion(v) })
+		slices.Sort(offered)
+		return offered[max(0, len(offered)-1):]
+	}
+	if hasCode(err, codeInvalidParams) || hasCode(err, codeUnsupportedVersion) || wasRefused(err) && strings.Contains(strings.ToLower(err.Error()), "version") {
+		return legacyVersions[1:]
+	}
+	return nil
 }
 
 // initializeFirst probes only a server that has refused the handshake.
@@ -299,7 +353,8 @@ func (c *connection) begin(ctx context.Context, open opening) *pendingGreeting {
 func (c *connection) probeFirst(ctx context.Context) (greeting, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	probe := c.begin(ctx, (*connection).discover)
+	// Some servers that have no login say 401 to any method that they do not know.
+	probe := c.begin(withExcuse(ctx, func(lastly bool) bool { return lastly }), (*connection).discover)
 	if closedWithin(probe.done, probePatience) && (probe.err == nil || c.usable.Err() != nil) {
 		return probe.greeting, probe.err
 	}
@@ -323,6 +378,9 @@ func (c *connection) probeFirst(ctx context.Context) (greeting, error) {
 	}
 	if closedWithin(probe.done, 2*probePatience) && (probe.err == nil || hasCode(probe.err, codeUnsupportedVersion)) {
 		return probe.greeting, probe.err
+	}
+	if isClosed(probe.done) && hasStatus(probe.err, http.StatusUnauthorized) && wasRefused(handshake.err) {
+		return c.discover(ctx) // So it was about the login after all.
 	}
 	return greeting{}, cmp.Or(context.Cause(ctx), handshake.err)
 }
@@ -357,7 +415,7 @@ func (c *connection) readPages(ctx context.Context) (listRead, error) {
 	l := listRead{began: time.Now(), changes: c.changes.Load()}
 	names, cursors, size := map[string]bool{}, map[string]bool{}, 0
 	for params := (object{}); len(cursors) < maxListPages; {
-		page, err := c.peer.call(ctx, methodListTools, c.withMeta(params))
+		page, err := c.ask(ctx, c.peer.send, methodListTools, c.withMeta(params))
 		if wasRefused(err) && string(params.get("cursor")) == `""` {
 			break // An empty cursor is a real one, but some servers mean "no more" by it.
 		} else if err != nil {
@@ -488,7 +546,7 @@ func (c *connection) elicit(ctx context.Context, asked *caller, form object) obj
 		return object{{"action", quote("decline")}}
 	}
 	text := fmt.Sprintf("The MCP server %q asks: %s", c.name, c.secrets.mask(form.text("message")))
-	schema := form.child("requestedSchema")
+	schema := form.child("requestedSchema").without("title") // Pydantic adds one, and Codex cancels such a form.
 	answer, err := asked.elicit(ctx, object{{"message", quote(text)}, {"requestedSchema", schema.json()}})
 	switch action := answer.text("action"); {
 	case err != nil || action == "decline":

@@ -164,19 +164,20 @@ func (d *dialer) dialLocal(ctx context.Context, open opening, started func(*conn
 }
 
 // isSilenced waits until the attempt ends, or until the server has read the
-// probe and then answered nothing for a while. One that has not read it is
-// still starting, and a second copy could upset its installation.
+// probe and then answered nothing for long. One that has not read it is still
+// starting, and a second copy could upset its installation. A wrapper such as
+// docker reads at once, so the wait is short only if the server has complained.
 func (a *localAttempt) isSilenced() bool {
-	const step = 250 * time.Millisecond
+	const step, patience = probePatience, 7 * probePatience
 	written := len((&message{id: integer(1), method: methodInitialize, params: a.conn.initializeParams()}).json()) + 1
-	if closedWithin(a.done, probePatience) {
-		return false
-	}
-	for silence := time.Duration(0); silence < probePatience; {
+	for silence := time.Duration(0); silence < patience; {
 		if closedWithin(a.done, step) || a.conn.probeAnswered.Load() {
 			return false
 		}
-		if unreadBytes(a.process.stdin) <= written {
+		if silence > 0 && a.conn.probeFaulted.Load() {
+			break
+		}
+		if unreadInput(a.process.stdin, a.process.mark) <= written {
 			silence += step
 		}
 	}

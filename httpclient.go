@@ -5,23 +5,54 @@ package main
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 )
 
 func newRemoteClient() *http.Client {
 	const callsAtOnce = 64
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConnsPerHost = callsAtOnce
+	transport.TLSClientConfig = trustingTLS()
+	// Gateways drop an idle connection without a word, and every call would go on using it.
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
 	return &http.Client{Transport: transport, CheckRedirect: checkRemoteRedirect}
 }
+
+func trustingTLS() *tls.Config { return &tls.Config{RootCAs: trustedRoots()} }
+
+// trustedRoots adds a company's certificates to the system's, or is nil if there
+// are none. By itself Go reads SSL_CERT_FILE on neither macOS nor Windows.
+var trustedRoots = sync.OnceValue(func() (roots *x509.CertPool) {
+	for _, name := range []string{"NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"} {
+		path := os.Getenv(name)
+		if path == "" {
+			continue
+		}
+		if roots == nil {
+			system, _ := x509.SystemCertPool()
+			roots = cmp.Or(system, x509.NewCertPool())
+		}
+		if pem, err := os.ReadFile(path); !roots.AppendCertsFromPEM(pem) {
+			logf("warning: %s is ignored: %v", name, cmp.Or(err, errors.New(path+" holds no PEM certificate")))
+		}
+	}
+	return roots
+})
+
+const signInAdvice = `if that is a sign-in page, put the credentials that its gateway takes in "headers" or "headersHelper"`
 
 // checkRemoteRedirect is stricter than net/http, which hands custom headers to
 // any origin and turns a POST into a GET.
@@ -39,6 +70,7 @@ func checkRemoteRedirect(next *http.Request, via []*http.Request) error {
 	default:
 		return nil
 	}
+	err = fmt.Errorf("%w; %s", err, signInAdvice)
 	if status == http.StatusFound || status == http.StatusSeeOther {
 		return err // These two can follow work that was done.
 	}
@@ -61,10 +93,27 @@ func sendHTTP(client *http.Client, req *http.Request) (*http.Response, error) {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		err = fmt.Errorf("%w; to trust a company's own authority, name its PEM file in NODE_EXTRA_CA_CERTS", err)
+	}
 	if !connected.Load() {
 		return nil, notSentError{fmt.Errorf("cannot reach %s: %w", displayURL(req.URL.String()), err)}
 	}
 	return nil, fmt.Errorf("the request to %s failed: %w", displayURL(req.URL.String()), err)
+}
+
+// retryAfter is how long a busy server asks us to wait, or else 0.
+func retryAfter(resp *http.Response) time.Duration {
+	asked := resp.Header.Get("Retry-After")
+	if resp.StatusCode != http.StatusTooManyRequests && (resp.StatusCode != http.StatusServiceUnavailable || asked == "") {
+		return 0
+	}
+	wait, _ := time.ParseDuration(asked + "s")
+	if until, err := http.ParseTime(asked); err == nil {
+		now, _ := http.ParseTime(resp.Header.Get("Date")) // Its clock may differ from ours.
+		wait = until.Sub(cmp.Or(now, time.Now()))
+	}
+	return max(wait, time.Second)
 }
 
 // webOrigin is a URL's scheme, host and port, in one spelling.

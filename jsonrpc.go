@@ -358,10 +358,13 @@ type peer struct {
 	outbox     chan []byte  // unbuffered, so a message that was not taken was not sent
 	unanswered atomic.Int64 // requests whose reply has not returned
 
+	backlogGrew, backlogTaken chan struct{}
+
 	mu      sync.Mutex
 	lastID  int64
 	pending map[int64]func(object, error)      // our calls, by id
 	serving map[string]context.CancelCauseFunc // their requests, by id
+	backlog []byte                             // the reader's own replies, each ended by a NUL, which no JSON holds
 }
 
 func newPeer(handle func(*request)) *peer {
@@ -371,7 +374,7 @@ func newPeer(handle func(*request)) *peer {
 		pending: map[int64]func(object, error){},
 		serving: map[string]context.CancelCauseFunc{},
 	}
-	p.send = p.enqueue
+	p.send, p.backlogGrew, p.backlogTaken = p.enqueue, make(chan struct{}, 1), make(chan struct{}, 1)
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	return p
 }
@@ -413,26 +416,64 @@ func (p *peer) enqueue(ctx context.Context, m *message) error {
 	return notSentError{cmp.Or(context.Cause(ctx), context.Cause(p.ctx))}
 }
 
+// postpone queues a reply without waiting for the other side to read, as the
+// reader must go on to see its input end. Past a bound it does wait, and gives
+// up on a side that only sends.
+func (p *peer) postpone(m *message) error {
+	const maxBacklog, patience = 4 * megabyte, 10 * time.Second
+	text := m.json()
+	for p.ctx.Err() == nil {
+		p.mu.Lock()
+		fits := len(p.backlog) < maxBacklog
+		if fits {
+			p.backlog = append(append(p.backlog, text...), 0)
+		}
+		p.mu.Unlock()
+		if fits {
+			wake(p.backlogGrew)
+			return nil
+		}
+		if !closedWithin(p.backlogTaken, patience) {
+			p.close(errors.New("the other side sends requests, and reads no answers"))
+		}
+	}
+	return notSentError{context.Cause(p.ctx)}
+}
+
 // writeTo writes queued messages until the peer closes or a write fails.
 // Messages that are waiting together share one flush.
 func (p *peer) writeTo(s stream) error {
-	for {
+	for open := true; open; {
 		var text []byte
 		select {
 		case text = <-p.outbox:
+		case <-p.backlogGrew:
 		case <-p.ctx.Done():
-			return nil
+			open = false
 		}
-		for text != nil {
-			if err := s.write(text); err != nil {
-				return err
-			}
-			text = p.nextReady()
+		err := p.writeBacklog(s)
+		for ; text != nil && err == nil; text = p.nextReady() {
+			err = cmp.Or(p.writeBacklog(s), s.write(text))
 		}
-		if err := s.flush(); err != nil {
+		if err = cmp.Or(err, s.flush()); err != nil && open {
 			return err
 		}
 	}
+	return nil
+}
+
+func (p *peer) writeBacklog(s stream) (err error) {
+	p.mu.Lock()
+	backlog := p.backlog
+	p.backlog = nil
+	p.mu.Unlock()
+	for len(backlog) > 0 && err == nil {
+		var text []byte
+		text, backlog, _ = bytes.Cut(backlog, []byte{0})
+		wake(p.backlogTaken)
+		err = s.write(text)
+	}
+	return err
 }
 
 // nextReady returns a message that is waiting, or else nil.
@@ -448,22 +489,32 @@ func (p *peer) nextReady() []byte {
 // readFrom receives messages until the stream ends. The stream's owner then
 // closes the peer, with the best reason it knows.
 func (p *peer) readFrom(s messageReader) error {
+	_, hasWriter := s.(stream)
 	for {
+		var onReader atomic.Bool // ends with the first message back, so that none overtakes another
+		onReader.Store(hasWriter)
+		back := func(ctx context.Context, m *message) error {
+			if onReader.Swap(false) && m.isResponse() {
+				return p.postpone(m)
+			}
+			return p.send(ctx, m)
+		}
 		text, err := s.read()
 		if large, ok := errors.AsType[*tooLargeError](err); ok {
-			p.refuseTooLarge(large)
+			p.refuseTooLarge(large, back)
 		} else if err != nil {
 			return err
 		} else {
-			p.receive(p.ctx, text, p.send, func() {})
+			p.receive(p.ctx, text, back, func() {})
 		}
+		onReader.Store(false)
 	}
 }
 
-func (p *peer) refuseTooLarge(e *tooLargeError) {
+func (p *peer) refuseTooLarge(e *tooLargeError, back sender) {
 	switch {
 	case e.isRequest && (e.id != nil || p.noise == nil):
-		p.send(p.ctx, response(e.id, nil, rpcErrorf(codeInvalidRequest, "%v", e)))
+		back(p.ctx, response(e.id, nil, rpcErrorf(codeInvalidRequest, "%v", e)))
 	case e.isRequest:
 		p.noise([]byte(e.Error()))
 	case e.id != nil:
@@ -489,10 +540,29 @@ func (p *peer) receive(ctx context.Context, text []byte, back sender, done func(
 		return
 	case p.noise != nil && !m.isRequest():
 		p.noise(text)
+		p.settle(brokenAnswerID(text, m), nil, brokenAnswer(err))
 	default:
 		back(ctx, response(m.id, nil, err))
 	}
 	done()
+}
+
+// brokenAnswerID finds the call that text was meant to answer, if any. m is what
+// parseMessage made of it. A log line that quotes an answer starts otherwise.
+func brokenAnswerID(text []byte, m *message) json.RawMessage {
+	if kindOf(bytes.TrimPrefix(text, []byte("["))) != '{' || !bytes.Contains(text, []byte(`"jsonrpc"`)) {
+		return nil
+	}
+	text = bytes.TrimSuffix(text, []byte("]"))
+	if ends := describeTooLarge(0, text[:min(len(text), 256)], text[max(0, len(text)-256):]); !ends.isRequest {
+		return ends.id
+	}
+	return m.id
+}
+
+// brokenAnswer is no refusal, as the call did run. Python writes a bare NaN, for one.
+func brokenAnswer(cause error) error {
+	return fmt.Errorf("the server's answer is malformed: %v", cause)
 }
 
 // receiveBatch serves the batches of MCP 2025-03-26, whose answers go back as one array.
@@ -572,10 +642,21 @@ func (p *peer) admit(r *request) error {
 	return nil
 }
 
+// callNumber allows for servers that turn a numeric id into a string.
+func callNumber(id json.RawMessage) int64 {
+	n, _ := strconv.ParseInt(strings.Trim(string(id), `"`), 10, 64)
+	return n
+}
+
+func (p *peer) isPending(id json.RawMessage) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pending[callNumber(id)] != nil
+}
+
 // settle ends one of our calls, and reports whether it was still open.
 func (p *peer) settle(id json.RawMessage, result object, err error) bool {
-	// Some servers turn a numeric id into a string.
-	n, _ := strconv.ParseInt(strings.Trim(string(id), `"`), 10, 64)
+	n := callNumber(id)
 	p.mu.Lock()
 	settle := p.pending[n]
 	delete(p.pending, n)

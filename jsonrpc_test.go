@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"reflect"
 	"slices"
@@ -82,4 +83,27 @@ func FuzzLines(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAHostThatStopsReadingCannotKeepJsmcp(t *testing.T) {
+	t.Parallel()
+	for _, lines := range []int{10_000, 200_000} { // The answers to the second outgrow the backlog.
+		cmd := homeWith(t, J{"servers": J{}}).command("run")
+		cmd.Stdin = strings.NewReader(strings.Repeat(rpcOf("ping", J{})+"\nnot JSON\n", lines/2))
+		cmd.StdoutPipe()
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		wantEqual(t, "the exit code", waitForExit(t, cmd), 0)
+	}
+}
+
+func TestAHostThatSendsAheadGetsEveryAnswerInOrder(t *testing.T) {
+	t.Parallel()
+	var pings, answers strings.Builder
+	for id := range 150_000 {
+		fmt.Fprintf(&pings, `{"jsonrpc":"2.0","id":%d,"method":"ping"}`+"\n", id)
+		fmt.Fprintf(&answers, `{"jsonrpc":"2.0","id":%d,"result":{}}`+"\n", id)
+	}
+	wantEqual(t, "stdout", homeWith(t, J{"servers": J{}}).runWithInput(pings.String(), "run").stdout, answers.String())
 }

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 )
 
 // version is set by the release build.
@@ -32,6 +33,13 @@ const (
 var legacyVersions = []string{newestLegacyVersion, "2025-06-18", "2025-03-26", "2024-11-05"}
 
 func isLegacyVersion(v string) bool { return slices.Contains(legacyVersions, v) }
+
+// isUsableVersion also takes from a server the drafts between the revisions, such
+// as the 2024-10-07 of the first SDKs. Tools are listed and called alike in all.
+func isUsableVersion(v string) bool {
+	_, err := time.Parse(time.DateOnly, v)
+	return err == nil && "2024-10-07" <= v && v <= newestLegacyVersion
+}
 
 const (
 	methodInitialize   = "initialize"

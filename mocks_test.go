@@ -136,10 +136,10 @@ type oddRequest struct {
 	ID     json.RawMessage
 	Method string
 	Params struct {
-		Name, RequestState string
-		Cursor             *string
-		InputResponses     json.RawMessage
-		Arguments          struct {
+		Name, RequestState, ProtocolVersion string
+		Cursor                              *string
+		InputResponses                      json.RawMessage
+		Arguments                           struct {
 			Raw, Name, Method string
 			Size              int
 		}
@@ -172,6 +172,9 @@ func (s *oddServer) start() {
 		file, _ := os.OpenFile(log, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 		fmt.Fprintln(file, time.Now().UnixMilli())
 		file.Close()
+	}
+	if s.has("flood") {
+		fmt.Fprintln(os.Stderr, strings.Repeat("a flood with "+os.Getenv("TOKEN")+"\n", 200_000)+"its last words")
 	}
 	if s.has("chatty") {
 		fmt.Fprintln(os.Stderr, strings.Repeat("a line of chatter\n", 300_000/18)+"the token is "+os.Getenv("TOKEN"))
@@ -224,8 +227,12 @@ func (s *oddServer) handle(m oddRequest) {
 		s.notify("notifications/subscriptions/acknowledged", J{"notifications": J{"toolsListChanged": true}})
 	case m.Method == "initialize" && s.has("oldest"):
 		s.answer(m, J{"protocolVersion": "2024-11-05", "capabilities": capabilities})
+	case m.Method == "initialize" && s.has("draft"):
+		s.answer(m, J{"protocolVersion": "2024-10-07", "capabilities": capabilities})
+	case m.Method == "initialize" && s.has("picky") && m.Params.ProtocolVersion != "2025-03-26":
+		s.refuse(m, J{"code": -32600, "message": "Unsupported protocol version"})
 	case m.Method == "initialize":
-		s.answer(m, J{"protocolVersion": "2025-11-25", "capabilities": capabilities})
+		s.answer(m, J{"protocolVersion": m.Params.ProtocolVersion, "capabilities": capabilities})
 	case m.Method == "tools/list":
 		s.listings++
 		s.answer(m, s.page(m.Params.Cursor))
@@ -234,6 +241,10 @@ func (s *oddServer) handle(m oddRequest) {
 	case s.has("probe-exits"):
 		fmt.Fprintln(os.Stderr, "expected initialize")
 		os.Exit(1)
+	case s.has("probe-logged"):
+		fmt.Fprint(os.Stderr, "starting up\nWARNING:root:Failed to validate request: 80 validation errors for ClientRequest\n",
+			strings.Repeat("PingRequest.method\n  Input should be 'ping' [input_value='server/discover']\n    For further information visit pydantic\n", 80), "still here\n")
+		s.refuse(m, J{"code": -32602, "message": "Invalid request parameters"})
 	case s.has("probe-ignored"):
 	case s.has("probe-code-0"):
 		s.refuse(m, J{"code": 0, "message": "invalid during initialization"})
@@ -288,7 +299,7 @@ func (s *oddServer) ask(id json.RawMessage, method string, params J) json.RawMes
 func (s *oddServer) callTool(m oddRequest) {
 	args := m.Params.Arguments
 	give := func(value any) { s.answer(m, J{"content": []J{}, "structuredContent": value}) }
-	form := J{"message": "Who?", "requestedSchema": J{"type": "object", "properties": J{"name": J{"type": "string"}, "age": J{"type": "integer", "default": 30}}}}
+	form := J{"message": "Who?", "requestedSchema": J{"title": "Person", "type": "object", "properties": J{"name": J{"type": "string"}, "age": J{"type": "integer", "default": 30}}}}
 	switch m.Params.Name {
 	case "info":
 		give(J{"pids": []int{os.Getpid(), s.descendant}, "listings": s.listings, "env": os.Environ()})
@@ -328,6 +339,7 @@ func (h *testHost) answerQuestion(result J) wire {
 	h.t.Helper()
 	question := h.await(h.unasked)
 	wantEqual(h.t, "the method", question.Method, "elicitation/create")
+	wantLacks(h.t, string(question.Params), `"title":"Person"`)
 	h.sendLine(toJSON(J{"jsonrpc": "2.0", "id": question.ID, "result": result}))
 	return question
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -19,6 +20,7 @@ type child struct {
 	stdin  *os.File
 	stdout *os.File
 	tree   *processTree
+	mark   string
 
 	exited     chan struct{}
 	status     *os.ProcessState // set before exited closes
@@ -37,15 +39,21 @@ type program struct {
 	mark string
 }
 
+// starting lets one child start at a time, as each slow system call takes a thread.
+var starting sync.Mutex
+
 // startChild makes the pipes itself, as os/exec would close them at the
 // child's exit, with its last words unread.
 func startChild(p program, stderr io.Writer) (*child, error) {
+	reserveThreads()
+	starting.Lock()
+	defer starting.Unlock()
 	inRead, inWrite, inErr := os.Pipe()
 	outRead, outWrite, outErr := os.Pipe()
 	errRead, errWrite, errErr := os.Pipe()
 	defer closeFiles(inRead, outWrite, errWrite)
 
-	c := &child{stdin: inWrite, stdout: outRead, stderr: errRead, exited: make(chan struct{}), stderrRead: make(chan struct{})}
+	c := &child{stdin: inWrite, stdout: outRead, stderr: errRead, mark: p.mark, exited: make(chan struct{}), stderrRead: make(chan struct{})}
 	cmd := &exec.Cmd{
 		Path: p.path, Args: p.argv, Dir: p.dir, Stdin: inRead, Stdout: outWrite, Stderr: errWrite,
 		Env: append([]string{}, p.env...), // nil would pass on ours
@@ -59,6 +67,7 @@ func startChild(p program, stderr io.Writer) (*child, error) {
 		return nil, err
 	}
 	go func() {
+		awaitExit(cmd.Process.Pid)
 		cmd.Wait()
 		c.status = cmd.ProcessState
 		close(c.exited)

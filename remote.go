@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"runtime"
 	"strings"
@@ -28,8 +29,11 @@ func newRemote(server *serverConfig, secrets *masker) *remote {
 	r := &remote{server: server, client: newRemoteClient(), helper: newHeadersHelper(server, secrets)}
 	maskHeaders(secrets, server.launch.headers)
 	if server.launch.oauth != nil {
-		r.login = &loginKeeper{oauthAgent: newOAuthAgent(server, secrets, r.client)}
+		withoutJar := *r.client
+		r.login = &loginKeeper{oauthAgent: newOAuthAgent(server, secrets, &withoutJar)}
 	}
+	// Balancers pin a session by cookie. A jar ignores ports, but this client never leaves the server's origin.
+	r.client.Jar, _ = cookiejar.New(nil)
 	return r
 }
 
@@ -58,6 +62,21 @@ type credentials struct {
 	token   string
 }
 
+// An excuse rides on a request's context, and tells whether a 401 is about something
+// else than the login. It is asked at each 401, and again when no renewal has helped.
+type excuse func(lastly bool) bool
+
+type excuseKey struct{}
+
+func withExcuse(ctx context.Context, e excuse) context.Context {
+	return context.WithValue(ctx, excuseKey{}, e)
+}
+
+func isExcused(resp *http.Response, lastly bool) bool {
+	e, ok := resp.Request.Context().Value(excuseKey{}).(excuse)
+	return ok && resp.StatusCode == http.StatusUnauthorized && e(lastly)
+}
+
 // do sends a request, which needs GetBody if it has a body.
 func (r *remote) do(req *http.Request) (*http.Response, error) {
 	const maxTries = 3 // Another process may replace the token that the second try carries.
@@ -71,7 +90,7 @@ func (r *remote) do(req *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		challenge, refused := challengeOf(resp)
-		if !refused || isFarewell(req) || !sent.byOAuth && challenge.Status == http.StatusForbidden {
+		if !refused || isFarewell(req) || isExcused(resp, false) || !sent.byOAuth && challenge.Status == http.StatusForbidden {
 			return resp, nil
 		}
 		var failure error
@@ -88,7 +107,7 @@ func (r *remote) do(req *http.Request) (*http.Response, error) {
 			resp.Body.Close()
 			sent = next
 			continue
-		case stake == stakeNothing:
+		case stake == stakeNothing, failure == nil && isExcused(resp, true):
 			return resp, nil
 		case !sent.byOAuth:
 			err = loginError{errors.New(`the server refused its credentials with HTTP 401; check its "headers" or "headersHelper", or turn OAuth on and set no Authorization header`)}

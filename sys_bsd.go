@@ -1,6 +1,6 @@
 //go:build unix && !linux
 
-// What stands in for proc_linux.go on macOS and the BSDs.
+// What stands in for sys_linux.go on macOS and the BSDs.
 
 package main
 
@@ -15,4 +15,8 @@ func ownExecutable() (string, error) { return os.Executable() }
 
 func markedProcesses(string) (pids []int, searched bool) { return nil, false }
 
-func unreadBytes(*os.File) int { return 0 }
+func unreadInput(*os.File, string) int { return 0 }
+
+// Only Linux counts threads against the limit on processes.
+func reserveThreads() {}
+func awaitExit(int)   {}

@@ -5,25 +5,67 @@ package main
 import (
 	"bytes"
 	"os"
+	"os/signal"
+	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 	"unsafe"
 )
 
 // childAttributes also ends the child if jsmcp is killed. The signal follows
-// the creating thread, which lasts, as no goroutine of ours locks its thread.
+// the creating thread, which lasts, as no goroutine of ours ends while locked to its thread.
 func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
+// reserveThreads makes the threads that we will need before children can use up
+// ulimit -u or TasksMax. Go keeps an idle thread for good, and aborts if it cannot make one.
+var reserveThreads = sync.OnceFunc(func() {
+	const maxRunning, inSystemCalls = 4, 8
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), maxRunning))
+	var locked, ended sync.WaitGroup
+	threads := runtime.GOMAXPROCS(0) + inSystemCalls
+	locked.Add(threads)
+	for range threads {
+		ended.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	ended.Wait()
+})
+
+// awaitExit returns when a child can be reaped. Unlike cmd.Wait, it holds no thread.
+func awaitExit(pid int) {
+	const byPID = 1
+	someExit := make(chan os.Signal, 1)
+	signal.Notify(someExit, syscall.SIGCHLD)
+	defer signal.Stop(someExit)
+	for ; ; <-someExit {
+		var info [16]uint64 // a siginfo_t, whose start stays zero while the child runs
+		_, _, errno := syscall.RawSyscall6(syscall.SYS_WAITID, byPID, uintptr(pid), uintptr(unsafe.Pointer(&info)), syscall.WEXITED|syscall.WNOHANG|syscall.WNOWAIT, 0, 0)
+		if errno != 0 || info[0] != 0 {
+			return
+		}
+	}
+}
+
 // ownExecutable names this very binary, even after an upgrade replaced its file.
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }
+
+// searching keeps the searches of /proc to one thread.
+var searching sync.Mutex
 
 // markedProcesses finds the live processes that have mark in their environment.
 func markedProcesses(mark string) (pids []int, searched bool) {
 	if mark == "" {
 		return nil, false
 	}
+	searching.Lock()
+	defer searching.Unlock()
 	entries, err := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
@@ -35,7 +77,25 @@ func markedProcesses(mark string) (pids []int, searched bool) {
 	return pids, err == nil
 }
 
-// unreadBytes is how much of what we wrote to a pipe is still in it.
+// unreadInput is how much waits on the stdin of a child, or else of a
+// descendant, to which a wrapper may have passed it on.
+func unreadInput(stdin *os.File, mark string) int {
+	most := unreadBytes(stdin)
+	if most > 0 {
+		return most
+	}
+	pids, _ := markedProcesses(mark)
+	for _, pid := range pids {
+		path := "/proc/" + strconv.Itoa(pid) + "/fd/0"
+		if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+			pipe, _ := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+			most = max(most, unreadBytes(pipe))
+			pipe.Close()
+		}
+	}
+	return most
+}
+
 func unreadBytes(pipe *os.File) int {
 	var unread int32
 	if raw, err := pipe.SyscallConn(); err == nil {

@@ -5,6 +5,8 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"syscall"
@@ -23,7 +25,9 @@ type processTree struct {
 
 func startTree(cmd *exec.Cmd, mark string) (*processTree, error) {
 	cmd.SysProcAttr = childAttributes()
-	if err := cmd.Start(); err != nil {
+	if err := cmd.Start(); errors.Is(err, syscall.EAGAIN) {
+		return nil, fmt.Errorf("%w; no more processes are allowed, so raise ulimit -u or the unit's TasksMax", err)
+	} else if err != nil {
 		return nil, err
 	}
 	return &processTree{cmd.Process.Pid, mark}, nil

@@ -24,7 +24,11 @@ func variableKey(name string) string { return strings.ToUpper(name) }
 
 func ownExecutable() (string, error) { return os.Executable() }
 
-func unreadBytes(*os.File) int { return 0 }
+func unreadInput(*os.File, string) int { return 0 }
+
+// Only Linux counts threads against the limit on processes.
+func reserveThreads() {}
+func awaitExit(int)   {}
 
 var (
 	kernel32      = syscall.NewLazyDLL("kernel32.dll")

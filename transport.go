@@ -10,8 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,9 +43,13 @@ type link struct {
 	usable context.Context
 	retire context.CancelCauseFunc
 
-	established atomic.Bool  // the server has answered a handshake or a probe
-	watching    atomic.Bool  // change notices can reach us
-	changes     atomic.Int64 // rises whenever the tool list may have changed
+	established  atomic.Bool  // the server has answered a handshake or a probe
+	listed       atomic.Bool  // connecting is over
+	hasSession   atomic.Bool  // the server keeps one for us, and so can forget it
+	probeFaulted atomic.Bool  // its stderr has complained of the probe
+	busyUntil    atomic.Int64 // the Unix millisecond that its Retry-After named
+	watching     atomic.Bool  // change notices can reach us
+	changes      atomic.Int64 // rises whenever the tool list may have changed
 
 	released   sync.Once
 	release    func()               // frees the transport, once the peer is closed
@@ -52,7 +59,9 @@ type link struct {
 	// try again. It is nil where notices need no stream of their own.
 	listen func() (again bool)
 	// listening wakes whoever waits for the first attempt to listen.
-	listening chan struct{}
+	listening     chan struct{}
+	listener      sync.Once
+	listenerEnded <-chan struct{} // set by listener
 }
 
 func newLink(e *endpoint, handle func(*request)) *link {
@@ -62,8 +71,9 @@ func newLink(e *endpoint, handle func(*request)) *link {
 	}
 	l.usable, l.retire = context.WithCancelCause(l.peer.ctx)
 	l.peer.maxOpen = 64
+	skipped := &serverLog{link: l}
 	l.peer.noise = func(line []byte) {
-		l.log("skipped output that is not JSON-RPC: " + shorten(l.secrets.mask(string(line)), 200))
+		fmt.Fprintln(skipped, "skipped output that is not JSON-RPC:", shorten(oneLine(shorten(l.secrets.mask(string(line)), 1000)), 200))
 	}
 	return l
 }
@@ -72,6 +82,23 @@ func newLink(e *endpoint, handle func(*request)) *link {
 func (l *link) close() {
 	l.peer.close(errClosed)
 	l.released.Do(l.release)
+}
+
+// keepListening listens in the background, from its first call until the channel closes.
+func (l *link) keepListening(listen func() (again bool)) <-chan struct{} {
+	l.listener.Do(func() {
+		l.listenerEnded = whenDone(func() {
+			for delay := (backoff{}); ; {
+				began := time.Now()
+				again := listen()
+				l.setWatching(false)
+				if !again || !pause(l.usable, delay.next(began)) {
+					return
+				}
+			}
+		})
+	})
+	return l.listenerEnded
 }
 
 // setWatching records that the stream for notices opened or ended. Either way
@@ -128,12 +155,31 @@ func isNestedIn(configPath string) bool {
 	return strings.Contains(os.Getenv(parentsVariable), configFingerprint(configPath)+":")
 }
 
+// networkVariables are inherited in either case, as without them npx and uvx fail on a company's network.
+var networkVariables = []string{
+	"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY", "NODE_USE_SYSTEM_CA",
+	"NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+}
+
 // serverProgram says how to start a local server.
 func (e *endpoint) serverProgram() (program, error) {
 	variables := map[string]string{}
 	for _, name := range inheritedVariables {
 		if value, ok := os.LookupEnv(name); ok {
 			variables[name] = value
+		}
+	}
+	configured := slices.Collect(maps.Keys(e.launch.env))
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		// What the config sets must win, whichever case the server prefers.
+		same := func(other string) bool { return strings.EqualFold(name, other) }
+		if slices.ContainsFunc(networkVariables, same) && !slices.ContainsFunc(configured, same) {
+			variables[variableKey(name)] = value
+			if at := strings.LastIndex(value, "@"); at >= 0 {
+				login := value[strings.LastIndex(value[:at], "/")+1 : at]
+				e.secrets.add(login, login[strings.Index(login, ":")+1:])
+			}
 		}
 	}
 	for name, value := range e.launch.env {
@@ -154,7 +200,7 @@ func openStdio(l *link) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	stderr := &serverStderr{endpoint: l.endpoint}
+	stderr := &serverLog{link: l}
 	process, err := startChild(p, stderr)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the interpreter of %s was not found; correct its #! line, which must not end in CRLF", p.path)
@@ -167,6 +213,7 @@ func openStdio(l *link) (*child, error) {
 		process.stop(stopGrace)
 		<-process.stderrRead
 		stderr.Write([]byte("\n"))
+		stderr.catchUp()
 	}
 
 	ended := func() {
@@ -200,46 +247,111 @@ func openStdio(l *link) (*child, error) {
 	return process, nil
 }
 
-// serverStderr passes a server's stderr on to our log, and keeps its end.
-type serverStderr struct {
-	*endpoint
+// A serverLog passes a server's output on to our log, at a bounded rate, and keeps its end.
+type serverLog struct {
+	link *link
 
-	mu      sync.Mutex
-	kept    []byte // whole lines, masked
-	partial []byte // the line being written
+	mu          sync.Mutex
+	kept        []byte // whole lines, masked
+	partial     []byte // the line being written
+	inComplaint bool
+	since       time.Time     // when this logPeriod began
+	logged      int           // bytes in this logPeriod
+	leftOut     int           // lines past logQuota
+	owed        time.Duration // of the pause between writes
 }
 
-const keptStderr = 32 << 10
+const (
+	keptStderr = 32 << 10
+	logQuota   = 512 << 10
+	logPeriod  = 10 * time.Second
+)
 
-func (s *serverStderr) Write(text []byte) (int, error) {
+// Write takes up to 20 MB or a million lines a second. Only a flood has to wait.
+func (s *serverLog) Write(text []byte) (int, error) {
+	time.Sleep(s.take(text))
+	return len(text), nil
+}
+
+func (s *serverLog) take(text []byte) (wait time.Duration) {
 	// An endless line is passed on in parts. The end of each part waits for
 	// the next, so that no secret is cut in two before it is masked.
 	const longestLine, heldBack = 64 << 10, 8 << 10
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for line := range bytes.Lines(text) {
+		s.owed += time.Microsecond + time.Duration(len(line))*50
 		s.partial = append(s.partial, line...)
 		complete := bytes.HasSuffix(line, []byte("\n"))
 		if !complete && len(s.partial) < longestLine {
 			break
 		}
-		masked := s.secrets.mask(string(s.partial))
+		masked := s.link.secrets.mask(string(s.partial))
 		end := len(masked)
 		if !complete {
 			end = max(0, end-heldBack)
 		}
 		s.partial = append(s.partial[:0], masked[end:]...)
-		if shown := strings.TrimRight(masked[:end], "\r\n"); shown != "" {
-			logf("[%s] %s", s.name, shown)
+		if !s.isProbeComplaint(masked) {
+			s.kept = append(s.kept[max(0, len(s.kept)-keptStderr):], masked[:end]...)
+			s.show(strings.TrimRight(masked[:end], "\r\n"))
 		}
-		s.kept = append(s.kept[max(0, len(s.kept)-keptStderr):], masked[:end]...)
 	}
-	return len(text), nil
+	if s.owed > time.Millisecond {
+		wait, s.owed = s.owed, 0
+	}
+	return wait
 }
 
-func (s *serverStderr) tail() string {
+// complaintGoesOn matches the lines of pydantic's report, and newRecord those
+// indented ones with which the Python SDK's rich logger begins something else.
+var (
+	complaintGoesOn = regexp.MustCompile(`^(\s|\w+Request\b|\d+ validation errors|For further information)`)
+	newRecord       = regexp.MustCompile(`^\s*(DEBUG|INFO|WARNING|ERROR|CRITICAL)\b`)
+)
+
+// isProbeComplaint finds the 250 lines that the Python SDK logs of our probe. They are the cause of nothing.
+func (s *serverLog) isProbeComplaint(line string) bool {
+	begins := strings.Contains(line, "Failed to validate request") || strings.Contains(line, "validation errors for ClientRequest")
+	s.inComplaint = begins || s.inComplaint && complaintGoesOn.MatchString(line) && !newRecord.MatchString(line)
+	if begins || strings.Contains(line, methodDiscover) {
+		s.link.probeFaulted.Store(true)
+	}
+	return s.inComplaint
+}
+
+func (s *serverLog) show(line string) {
+	if line == "" {
+		return
+	}
+	if s.leftOut == 0 && time.Since(s.since) > logPeriod {
+		s.since, s.logged = time.Now(), 0
+	}
+	if s.logged <= logQuota {
+		s.logged += len(s.link.name) + len(line) + len("[] \n")
+		logf("[%s] %s", s.link.name, line)
+	} else if s.leftOut++; s.leftOut == 1 {
+		time.AfterFunc(logPeriod-time.Since(s.since), s.catchUp)
+	}
+}
+
+// catchUp logs the last of the lines that were left out.
+func (s *serverLog) catchUp() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	text := strings.TrimSpace(string(s.kept) + s.secrets.mask(string(s.partial)))
+	if s.leftOut > 0 {
+		lines := strings.FieldsFunc(string(s.kept), func(r rune) bool { return r == '\n' || r == '\r' })
+		logf("[%s] wrote %s too many to log, ending with:", s.link.name, plural(s.leftOut, "line"))
+		for _, line := range lines[max(0, len(lines)-min(s.leftOut, 20)):] {
+			logf("[%s] %s", s.link.name, line)
+		}
+	}
+	s.leftOut = 0
+}
+
+func (s *serverLog) tail() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	text := strings.TrimSpace(string(s.kept) + s.link.secrets.mask(string(s.partial)))
 	return strings.ToValidUTF8(text[max(0, len(text)-keptStderr):], "")
 }

@@ -7,6 +7,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"mime"
 	"net/http"
 	"net/url"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,10 +25,29 @@ import (
 
 const eventStreamType = "text/event-stream"
 
+// isEventStream goes by how the body starts, as gateways and hand-written servers
+// mislabel it either way. A labelled GET is believed, as it may stay silent for long.
 func isEventStream(response *http.Response) bool {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
-	return response.StatusCode/100 == 2 && mediaType == eventStreamType
+	labelled := mediaType == eventStreamType
+	if success := response.StatusCode/100 == 2; !success || labelled && response.Request.Method == http.MethodGet {
+		return success
+	}
+	in := bufio.NewReader(response.Body)
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{in, response.Body}
+	for {
+		_, err := in.Peek(in.Buffered() + 1)
+		head, _ := in.Peek(in.Buffered())
+		if head = bytes.TrimLeft(head, "\uFEFF \t\r\n"); len(head) >= len("event:") || err != nil {
+			return labelled && kindOf(head) != '{' && kindOf(head) != '[' || eventStart.Match(head)
+		}
+	}
 }
+
+var eventStart = regexp.MustCompile(`^(data|event|id|retry|):`)
 
 // An eventReader reads one stream, and then the streams that resume it.
 type eventReader struct {
@@ -46,17 +68,22 @@ func (r *eventReader) start(body io.Reader) {
 func (r *eventReader) read() ([]byte, error) {
 	for {
 		name, data, err := r.event()
+		if err == io.EOF && json.Valid(data) {
+			err = nil // Hand-written servers leave out the last blank line.
+		}
 		if err != nil || (name == "" || name == "message") && kindOf(data) != 0 {
 			return data, err
 		}
 	}
 }
 
-// event returns the next event. One that the stream cut short does not count.
+// event returns the next event. One that the stream cut short comes with io.EOF.
 func (r *eventReader) event() (name string, data []byte, err error) {
 	for id := r.lastID; ; {
 		line, err := readLimited(r.limit+len("data: "), r.piece)
-		if err != nil {
+		if err == io.EOF && len(line) == 0 {
+			return name, data, err
+		} else if err != nil && err != io.EOF {
 			r.skipping = true
 			return "", nil, err
 		}
@@ -119,12 +146,37 @@ func (l *link) fetch(ctx context.Context, method, url string, header http.Header
 		return nil, notSentError{errors.New("its \"url\" is not valid")}
 	}
 	request.Header = header
-	response, err := l.remote.do(request)
+	do := l.remote.do
+	if !l.listed.Load() && (m != nil || header.Get(headerVersion) == "") { // Nothing waits for the stream of notices.
+		do = l.doWhileConnecting
+	}
+	response, err := do(request)
 	// A refusal of one tool, or one broken exchange, says nothing of the session.
 	if wasNotSent(err) && ctx.Err() == nil && (!needsLogin(err) || l.remote.loginPending()) {
 		l.retire(err)
 	}
 	return response, err
+}
+
+// doWhileConnecting outwaits a busy server. No tool is called yet, so any request can be repeated.
+func (l *link) doWhileConnecting(request *http.Request) (*http.Response, error) {
+	const maxTries, longestWait = 5, 30 * time.Second
+	for try := 1; pause(request.Context(), time.Until(time.UnixMilli(l.busyUntil.Load()))); try++ {
+		response, err := l.remote.do(request)
+		if err != nil {
+			return nil, err
+		}
+		for _, cookie := range response.Cookies() {
+			l.secrets.add(cookie.Value)
+		}
+		wait := retryAfter(response)
+		if wait == 0 || wait > longestWait || try == maxTries {
+			return response, nil
+		}
+		response.Body.Close()
+		l.busyUntil.Store(time.Now().Add(wait).UnixMilli() + 1)
+	}
+	return nil, notSentError{context.Cause(request.Context())}
 }
 
 // exchangeContext ends with the link, and with ctx until answered is called.
@@ -157,10 +209,15 @@ type httpRefusal struct {
 func (e *httpRefusal) Error() string { return e.text }
 func (e *httpRefusal) Unwrap() error { return e.refusal }
 
-func hasStatus(err error, status int) bool {
-	refusal, ok := errors.AsType[*httpRefusal](err)
-	return ok && refusal.status == status
+// statusOf is 0 for an error that is no httpRefusal.
+func statusOf(err error) int {
+	if refusal, ok := errors.AsType[*httpRefusal](err); ok {
+		return refusal.status
+	}
+	return 0
 }
+
+func hasStatus(err error, status int) bool { return statusOf(err) == status }
 
 // refusalOf reads why the server did not serve a request.
 func (l *link) refusalOf(response *http.Response) error {
@@ -173,15 +230,23 @@ func (l *link) refusalOf(response *http.Response) error {
 	} else if e.status/100 == 4 {
 		e.refusal = &rpcError{Message: e.text}
 	}
-	switch {
+	isPage := strings.Contains(response.Header.Get("Content-Type"), "html")
+	switch redirected := response.Request.Response != nil; {
 	case detail != "":
+	case redirected && (isPage || e.status == http.StatusMethodNotAllowed):
+		detail = "it redirects to " + displayURL(response.Request.URL.String()) + "; " + signInAdvice
+	case e.status/100 == 2 && isPage:
+		detail = "that is a web page and no MCP answer; check its \"url\", or " + signInAdvice
 	case e.status/100 == 2:
 		detail = "that is no MCP answer; check its \"url\""
-	case !strings.Contains(response.Header.Get("Content-Type"), "html"):
+	case !isPage:
 		detail = string(body)
 	}
 	if detail = shorten(oneLine(l.secrets.mask(detail)), 1000); detail != "" {
 		e.text += ": " + detail
+	}
+	if wait := retryAfter(response); wait > time.Second {
+		e.text += fmt.Sprintf("; it asks for a wait of %v", wait.Round(time.Second))
 	}
 	return e
 }
@@ -226,7 +291,11 @@ func (h *httpLink) post(ctx context.Context, m *message) (*http.Response, error)
 		header.Set("Accept", accept)
 		return h.fetch(ctx, http.MethodPost, h.launch.url, header, m)
 	}
-	return h.fetch(ctx, http.MethodPost, h.launch.url, h.legacyHeader(accept), m)
+	header := h.legacyHeader(accept)
+	if m.method == methodInitialize {
+		header.Del(headerSession) // A refused handshake may have named one.
+	}
+	return h.fetch(ctx, http.MethodPost, h.launch.url, header, m)
 }
 
 // modernHeader repeats the parts of a request that gateways route by.
@@ -287,6 +356,7 @@ func (h *httpLink) exchange(ctx context.Context, m *message) {
 	}
 	if session := response.Header.Get(headerSession); m.method == methodInitialize && session != "" {
 		h.secrets.add(session)
+		h.hasSession.Store(true)
 		h.mu.Lock()
 		h.session = session
 		h.mu.Unlock()
@@ -296,8 +366,9 @@ func (h *httpLink) exchange(ctx context.Context, m *message) {
 	case isEventStream(response):
 		result, err = h.followEvents(ctx, m, response)
 	case response.StatusCode/100 == 2:
-		result, err = h.readAnswer(response)
-	case m.method != methodPing && h.sessionIsGone(ctx, response):
+		result, err = h.readAnswer(ctx, m, response)
+	case response.StatusCode == http.StatusNotFound && response.Request.Header.Get(headerSession) != "":
+		h.retire(errSessionExpired)
 		err = notSentError{errSessionExpired}
 	default:
 		err = h.refusalOf(response)
@@ -308,7 +379,7 @@ func (h *httpLink) exchange(ctx context.Context, m *message) {
 	discardBody(response)
 }
 
-func (h *httpLink) readAnswer(response *http.Response) (object, error) {
+func (h *httpLink) readAnswer(ctx context.Context, m *message, response *http.Response) (object, error) {
 	body, err := io.ReadAll(io.LimitReader(response.Body, int64(h.limit)+1))
 	switch {
 	case len(body) > h.limit:
@@ -316,10 +387,33 @@ func (h *httpLink) readAnswer(response *http.Response) (object, error) {
 	case err != nil:
 		return nil, fmt.Errorf("the server's answer broke off: %w", err)
 	}
-	if m, err := parseMessage(body); err == nil && m.isResponse() {
-		return m.outcome()
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF")))
+	texts := unbatch(body)
+	for _, text := range texts {
+		switch part, err := parseMessage(text); {
+		case err == nil && part.isResponse() && (len(texts) == 1 || sameID(part.id, m.id)):
+			return part.outcome()
+		case err == nil:
+			h.peer.dispatch(ctx, part, h.send, func() {})
+		case brokenAnswerID(text, part) != nil:
+			return nil, brokenAnswer(err)
+		}
+	}
+	if (len(body) == 0 || response.StatusCode == http.StatusAccepted) && !isModern(m) {
+		// Servers ported from HTTP+SSE answer on the GET stream, which settles the call.
+		ended := h.keepListening(h.listenOnce)
+		for h.peer.isPending(m.id) && !closedWithin(ended, 100*time.Millisecond) {
+		}
 	}
 	return nil, h.refusalOf(response)
+}
+
+// unbatch returns the messages in text. Some servers put even one in an array.
+func unbatch(text []byte) []json.RawMessage {
+	if kindOf(text) == '[' && json.Valid(text) {
+		return slices.Collect(elements(text))
+	}
+	return []json.RawMessage{text}
 }
 
 // followEvents reads a stream until it answers m. A legacy stream that breaks
@@ -329,12 +423,17 @@ func (h *httpLink) followEvents(ctx context.Context, m *message, response *http.
 	for events.start(response.Body); ; {
 		text, err := events.read()
 		if err == nil {
-			if event, err := parseMessage(text); err != nil {
-				h.peer.noise(text)
-			} else if event.isResponse() && (event.id == nil || sameID(event.id, m.id)) {
-				return event.outcome()
-			} else {
-				h.peer.dispatch(ctx, event, h.send, func() {})
+			for _, text := range unbatch(text) {
+				switch event, err := parseMessage(text); {
+				case err != nil && sameID(brokenAnswerID(text, event), m.id):
+					return nil, brokenAnswer(err)
+				case err != nil:
+					h.peer.noise(text)
+				case event.isResponse() && (event.id == nil || sameID(event.id, m.id)):
+					return event.outcome()
+				default:
+					h.peer.dispatch(ctx, event, h.send, func() {})
+				}
 			}
 			continue
 		}
@@ -379,7 +478,7 @@ func (h *httpLink) listenOnce() (again bool) {
 	if refusal, refused := errors.AsType[*httpRefusal](err); refused {
 		resumed := h.notices.lastID != ""
 		h.notices.lastID = ""
-		return resumed || refusal.status == http.StatusConflict || refusal.status >= 500
+		return resumed || refusal.status == http.StatusConflict || refusal.status == http.StatusTooManyRequests || refusal.status >= 500
 	}
 	if err == nil {
 		defer body.Close()
@@ -389,24 +488,6 @@ func (h *httpLink) listenOnce() (again bool) {
 		pause(h.usable, h.notices.retry)
 	}
 	return true
-}
-
-// sessionIsGone tells whether a refusal was of the session, and retires the
-// link if so. Many servers say 400 instead of 404 after a restart, but 400 can
-// also be about the request, so a ping decides.
-func (h *httpLink) sessionIsGone(ctx context.Context, response *http.Response) bool {
-	if response.Request.Header.Get(headerSession) == "" {
-		return false
-	}
-	gone := response.StatusCode == http.StatusNotFound
-	if response.StatusCode == http.StatusBadRequest {
-		_, err := h.peer.call(ctx, methodPing, nil)
-		gone = (hasStatus(err, http.StatusBadRequest) || hasStatus(err, http.StatusNotFound)) && !hasCode(err, codeMethodNotFound)
-	}
-	if gone {
-		h.retire(errSessionExpired)
-	}
-	return gone
 }
 
 func (h *httpLink) endSession() {
@@ -439,6 +520,7 @@ func openSSE(ctx context.Context, l *link) error {
 		return err
 	}
 	l.watching.Store(true)
+	l.hasSession.Store(true)
 	l.peer.send = func(ctx context.Context, m *message) error {
 		if !m.isRequest() {
 			return postToEndpoint(ctx, l, target, m)

@@ -5,15 +5,20 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // A remoteSite is a legacy server at /mcp (Streamable HTTP) and /sse. Its one tool is work.
@@ -21,9 +26,12 @@ type remoteSite struct {
 	*httptest.Server
 
 	mu        sync.Mutex
-	forgotten int // the status for a session that it does not know
+	forgotten int    // the status for a session that it does not know
+	refusal   string // the body that goes with it
 	// onCall may answer a call that has run, in place of plain JSON.
-	onCall  func(w http.ResponseWriter, answer string)
+	onCall func(w http.ResponseWriter, answer string)
+	// before sees each request first, and reports whether it has answered. It runs unlocked.
+	before  func(w http.ResponseWriter, r *http.Request, m wire) bool
 	resumed string // the body for a GET with Last-Event-ID
 	session int
 	stream  chan string
@@ -73,6 +81,9 @@ func (s *remoteSite) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var m wire
 	json.NewDecoder(r.Body).Decode(&m)
+	if s.before != nil && s.before(w, r, m) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	session := cmp.Or(r.Header.Get("Mcp-Session-Id"), r.URL.Query().Get("session"))
@@ -85,6 +96,7 @@ func (s *remoteSite) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, `{"jsonrpc":"2.0","id":null,"error":{"code":-32000,"message":"No valid session ID"}}`, 400)
 	case session != "" && session != fmt.Sprint(s.session):
 		w.WriteHeader(s.forgotten)
+		io.WriteString(w, strings.ReplaceAll(s.refusal, "METHOD", m.Method))
 	default:
 		s.counts[cmp.Or(m.Method, r.Method)]++
 		s.serveMessage(w, m, r.URL.Path == "/messages")
@@ -157,12 +169,18 @@ func TestOddEventStreamsAreRead(t *testing.T) {
 func TestAForgottenSessionIsStartedAgain(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		path   string
-		status int
-	}{{"/mcp", 404}, {"/mcp", 400}, {"/sse", 404}} {
+		path    string
+		status  int
+		refusal string
+	}{
+		{"/mcp", 404, ""}, {"/mcp", 400, ""}, {"/mcp", 401, "Unauthorized"}, {"/mcp", 403, ""}, {"/mcp", 410, "gone"},
+		{"/mcp", 200, `{"error":{"code":-32002,"message":"Not ready"}}`},
+		{"/mcp", 200, `data: {"error":{"code":0,"message":"METHOD is invalid during initialization"}}` + "\n\n"},
+		{"/sse", 404, ""}, {"/sse", 400, "No transport found"},
+	} {
 		s := newRemoteSite(t)
 		host := s.connect(t, c.path)
-		s.set(func() { s.session, s.forgotten = s.session+1, c.status })
+		s.set(func() { s.session, s.forgotten, s.refusal = s.session+1, c.status, c.refusal })
 		wantJSON(t, host.value(`return new Set(await Promise.all(Array.from({length: 10}, () => site.work())))`), `{"value":["done"]}`)
 		s.wantCount(t, "initialize", 1)
 		s.wantCount(t, "tools/call", 10)
@@ -179,7 +197,17 @@ func TestACallThatMayHaveRunIsNotSentAgain(t *testing.T) {
 	}{
 		{func(http.ResponseWriter, string) { panic(http.ErrAbortHandler) }, `"outcome":"unknown"`},
 		{func(w http.ResponseWriter, _ string) { w.WriteHeader(504) }, `"outcome":"unknown"`},
-		{func(w http.ResponseWriter, a string) { asEvents(w, "data: "+a) }, `"outcome":"unknown"`},
+		{func(w http.ResponseWriter, a string) { asEvents(w, "data: "+a[:len(a)-1]) }, `"outcome":"unknown"`},
+		{func(w http.ResponseWriter, _ string) { w.WriteHeader(202) }, `"outcome":"unknown"`},
+		{func(w http.ResponseWriter, a string) { io.WriteString(w, strings.Replace(a, `"done"`, "NaN", 1)) }, "malformed"},
+		{func(w http.ResponseWriter, a string) {
+			asEvents(w, "data: "+strings.Replace(a, `"done"`, "NaN", 1)+"\n\n")
+		}, "malformed"},
+		{func(w http.ResponseWriter, _ string) {
+			io.WriteString(w, `{"error":{"code":-32002,"message":"no such session"}}`)
+		}, "no such session"},
+		{func(w http.ResponseWriter, _ string) { w.WriteHeader(401) }, "jsmcp auth"},
+		{func(w http.ResponseWriter, _ string) { w.WriteHeader(429) }, "429"},
 		{func(w http.ResponseWriter, _ string) { http.Error(w, "bad argument", 400) }, `bad argument`},
 		{func(w http.ResponseWriter, a string) { io.WriteString(w, strings.Repeat(" ", 2<<20)+a) }, "message_mb"},
 		{func(w http.ResponseWriter, a string) { asEvents(w, "data: "+strings.Repeat(" ", 2<<20)+a+"\n\n") }, "message_mb"},
@@ -189,6 +217,177 @@ func TestACallThatMayHaveRunIsNotSentAgain(t *testing.T) {
 		s.wantCount(t, "tools/call", i+1)
 	}
 	s.wantCount(t, "initialize", 0)
+}
+
+func TestACallThatEndsItsSessionIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	const unknown = `{"error":{"code":-32000,"message":"unknown session"}}`
+	for status, refusal := range map[int]string{200: `{"error":{"code":-32000,"message":"session closed"}}`, 400: "bad argument", 500: unknown} {
+		s := newRemoteSite(t)
+		host := s.connect(t, "/mcp")
+		s.set(func() {
+			s.onCall = func(w http.ResponseWriter, _ string) {
+				s.session, s.forgotten, s.refusal, s.onCall = s.session+1, status, unknown, nil
+				http.Error(w, refusal, status)
+			}
+		})
+		host.failure(`await site.work()`)
+		s.wantCount(t, "tools/call", 1)
+		wantJSON(t, host.value(`return site.work()`), `{"value":"done"}`)
+	}
+}
+
+func TestABodyIsReadWhateverItsLabel(t *testing.T) {
+	t.Parallel()
+	s := newRemoteSite(t)
+	host := s.connect(t, "/mcp")
+	for _, label := range [][]string{nil, {"text/plain"}, {"application/json"}, {"text/event-stream"}} {
+		for _, body := range []string{"@", "\uFEFF\n@", "[@]", `[{"jsonrpc":"2.0","method":"a"},{"id":0,"result":{}},@]`, "data: @", "\n: hi\n\ndata: [@]\n\n", "event: message\ndata: @\n"} {
+			s.set(func() {
+				s.onCall = func(w http.ResponseWriter, answer string) {
+					w.Header()["Content-Type"] = label
+					io.WriteString(w, strings.Replace(body, "@", answer, 1))
+				}
+			})
+			wantJSON(t, host.value(`return site.work()`), `{"value":"done"}`)
+		}
+	}
+}
+
+func TestAnswersMayComeOnTheGETStream(t *testing.T) {
+	t.Parallel()
+	s := newRemoteSite(t)
+	s.stream = make(chan string, 100)
+	s.before = func(w http.ResponseWriter, r *http.Request, m wire) bool {
+		if r.Method == "POST" && m.Method != "server/discover" {
+			s.set(func() { s.serveMessage(w, m, true) })
+			return true
+		}
+		for r.Method == "GET" {
+			select {
+			case answer := <-s.stream:
+				asEvents(w, "data: "+answer+"\n\n")
+			case <-r.Context().Done():
+				return true
+			}
+		}
+		return false
+	}
+	s.connect(t, "/mcp")
+}
+
+func TestConnectingGetsPastARefusal(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		method     string
+		status     int
+		retryAfter string
+	}{
+		{"server/discover", 401, ""}, {"server/discover", 429, "2"}, {"initialize", 429, ""},
+		{"notifications/initialized", 503, "1"}, {"tools/list", 503, "date"},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Parallel()
+			s := newRemoteSite(t)
+			var until atomic.Int64
+			s.before = func(w http.ResponseWriter, r *http.Request, m wire) bool {
+				if r.Method == "POST" && time.Now().UnixMilli() < until.Load() {
+					t.Errorf("%s came too early", m.Method)
+				}
+				seconds, _ := strconv.Atoi(strings.Replace(c.retryAfter, "date", "2", 1))
+				then := time.Now().Add(time.Duration(seconds) * time.Second)
+				if c.method == "server/discover" {
+					then = time.UnixMilli(1) // On a slow machine the handshake may be under way already.
+				}
+				if m.Method != c.method || !until.CompareAndSwap(0, then.Truncate(time.Second).UnixMilli()+1) {
+					return false
+				}
+				w.Header().Set("Retry-After", strings.Replace(c.retryAfter, "date", then.UTC().Format(http.TimeFormat), 1))
+				w.WriteHeader(c.status)
+				return true
+			}
+			h := homeWith(t, J{"servers": J{"site": J{"url": s.URL + "/mcp", "timeout": patience.Milliseconds()}}})
+			wantContains(t, h.run("check").stdout, "site: ok")
+			s.wantCount(t, "initialize", 1)
+			s.wantCount(t, "notifications/initialized", 1)
+			wantEqual(t, "the stored logins", h.read(loginFile), "")
+		})
+	}
+}
+
+func TestARedirectToASignInPageIsNamed(t *testing.T) {
+	t.Parallel()
+	servers := J{}
+	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if status, err := strconv.Atoi(r.URL.Path[1:]); err == nil {
+			http.Redirect(w, r, r.FormValue("to")+"/page", status)
+		} else {
+			io.WriteString(w, "<html>Who are you?")
+		}
+	}))
+	defer s.Close()
+	for _, status := range []string{"301", "302", "303", "307", "308"} {
+		servers["same"+status], servers["other"+status] = J{"url": s.URL + "/" + status}, J{"url": s.URL + "/" + status + "?to=" + newRemoteSite(t).URL}
+	}
+	wantEqual(t, "the mentions of a sign-in", strings.Count(homeWith(t, J{"servers": servers}).run("check").stdout, "sign-in page"), len(servers))
+}
+
+func TestCookiesGoBackToTheirServerAlone(t *testing.T) {
+	t.Parallel()
+	s, other := newGuardedSite(t), newGuardedSite(t)
+	s.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		switch cookie := r.Header.Get("Cookie"); {
+		case r.URL.Path != "/mcp" && cookie != "":
+			t.Errorf("%s got the cookie %q", r.URL, cookie)
+		case r.URL.Path != "/mcp":
+			w.Header().Set("Set-Cookie", "issuer=1; Path=/")
+		case r.Header.Get("Mcp-Protocol-Version") == "2025-11-25" && cookie != "node=b":
+			t.Errorf("the server got the cookie %q", cookie)
+		default:
+			w.Header().Set("Set-Cookie", "node=b; Path=/")
+		}
+		return false
+	}
+	other.onlyCalls, other.intercept = true, func(_ http.ResponseWriter, r *http.Request) bool {
+		wantEqual(t, "another server's cookie", r.Header.Get("Cookie"), "")
+		return false
+	}
+	h, config := s.user(nil), s.config(nil)
+	config["servers"].(J)["other"] = J{"url": other.mcp.URL + "/mcp"}
+	h.write(".config/jsmcp/config.json", config)
+	host := h.connect()
+	host.wantSiteWorks()
+	s.expireTokens()
+	host.wantSiteWorks()
+	host.failure(`await other.echo()`)
+	s.wantCount("refresh_token", 1)
+}
+
+func TestACompanysCertificateCanBeTrusted(t *testing.T) {
+	t.Parallel()
+	s := httptest.NewUnstartedServer(newRemoteSite(t))
+	s.EnableHTTP2, s.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	s.StartTLS()
+	defer s.Close()
+	for variable, want := range map[string]string{"NODE_EXTRA_CA_CERTS": "site: ok", "SSL_CERT_FILE": "site: ok", "OTHER": "site: error"} {
+		h := homeWith(t, J{"servers": J{"site": J{"url": s.URL + "/mcp"}}})
+		h.env = append(h.env, variable+"="+h.write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw}))))
+		wantContains(t, h.run("check").stdout, want)
+	}
+}
+
+func TestPingTakesAnyAnswerInBothEras(t *testing.T) {
+	t.Parallel()
+	for _, era := range []string{"legacy", "modern"} {
+		e := &endpoint{name: era, launch: launch{transport: transportStdio, protocol: protocolAuto, argv: roleCommand("odd", era)}, limit: megabyte, secrets: &masker{}}
+		c, err := (&dialer{endpoint: e, discard: (*connection).close}).dial(t.Context(), func(*connection) {})
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantEqual(t, "a ping's error", c.ping(t.Context()), nil)
+		c.close()
+		wantEqual(t, "whether a ping fails once it is gone", c.ping(t.Context()) != nil, true)
+	}
 }
 
 func TestABrokenStreamIsResumedAndItsSessionEnded(t *testing.T) {

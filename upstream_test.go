@@ -5,6 +5,8 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -19,7 +21,7 @@ func homeWithOdd(t *testing.T, habits ...string) *home {
 func TestEveryOpeningFindsTheEra(t *testing.T) {
 	t.Parallel()
 	for habit, version := range map[string]string{
-		"noisy": "2025-11-25", "oldest": "2024-11-05", "modern": "2026-07-28",
+		"noisy": "2025-11-25", "oldest": "2024-11-05", "modern": "2026-07-28", "draft": "2024-10-07", "picky": "2025-03-26",
 		"probe-exits": "2025-11-25", "probe-ignored": "2025-11-25", "probe-wedges": "2025-11-25", "probe-code-0": "2025-11-25", "probe-empty": "2025-11-25",
 	} {
 		t.Run(habit, func(t *testing.T) {
@@ -62,6 +64,70 @@ func TestFloodsFromAServer(t *testing.T) {
 	host.stop()
 	wantContains(t, host.stderr.String(), "[chatty] a line of chatter\n")
 	wantLacks(t, host.stderr.String(), "hunter2")
+}
+
+func TestAFloodIsCutToItsEndsInTheLog(t *testing.T) {
+	t.Parallel()
+	flood := oddUpstream("flood")
+	flood["env"] = J{"TOKEN": "${SECRET}"}
+	h := homeWith(t, J{"servers": J{"odd": flood}})
+	h.env = append(h.env, "SECRET=hunter2hunter2")
+	host := h.connect()
+	host.value(`await odd.info()`)
+	host.stop()
+	wantContains(t, host.stderr.String(), "too many to log", "[odd] a flood with ***\n[odd] its last words\n")
+	wantLacks(t, host.stderr.String(), "hunter", "dropped")
+}
+
+func TestComplaintsOfTheProbeAreLeftOut(t *testing.T) {
+	t.Parallel()
+	host := homeWithOdd(t, "probe-logged").connect()
+	host.value(`await odd.info()`)
+	host.stop()
+	wantContains(t, host.stderr.String(), "[odd] starting up\n[odd] still here\n")
+}
+
+func TestAMalformedAnswerFailsItsCallAtOnce(t *testing.T) {
+	t.Parallel()
+	host := homeWithOdd(t).connect()
+	for _, result := range []string{`{"mean":NaN}`, `{"a":-Infinity}`, "{\"text\":\"two\nlines\"}", `{"a":1,}`} {
+		wantContains(t, host.failure(`await odd.raw(`+toJSON(J{"raw": result})+`)`), "malformed", `"outcome":"unknown"`)
+	}
+}
+
+func TestASlowServerBehindAWrapperStartsOnce(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	h := newHome(t)
+	command := append([]string{"sh", "-c", `echo >> "$HOME/starts"; cat | { sleep 9; exec "$@"; }`, "sh"}, roleCommand("odd")...)
+	wantContains(t, h.run("check", "--config", h.write("c.json", J{"servers": J{"slow": J{"command": command, "timeout": patience.Milliseconds()}}})).stdout, "slow: ok")
+	wantEqual(t, "the starts", h.read("starts"), "\n")
+}
+
+func TestWithFewThreadsAServerFailsAlone(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	uid := strconv.Itoa(50000 + os.Getpid()%10000) // The limit counts all of a user's processes.
+	limited := []string{"--nproc=40", "setpriv", "--clear-groups", "--reuid", uid, "--regid", uid}
+	if exec.Command("prlimit", append(limited, "true")...).Run() != nil {
+		t.Skip("this test needs root, prlimit and setpriv")
+	}
+	const server = `while read -r line; do id=${line#*'"id":'}; case $line in *'"id":'*)
+		echo '{"id":'"${id%%,*}"',"result":{"protocolVersion":"2025-11-25","tools":[]}}';; esac; done`
+	servers := J{}
+	for i := range 80 {
+		servers[fmt.Sprint("s", i)] = J{"command": []string{"/bin/sh", "-c", server}, "timeout": patience.Milliseconds()}
+	}
+	h := homeWith(t, J{"servers": servers})
+	binary, _ := os.ReadFile(jsmcpPath(t))
+	path := h.write("jsmcp", string(binary))
+	exec.Command("chmod", "-R", "a+rwx", filepath.Dir(h.dir)).Run()
+	// A shell runs the copy, as a fork of this test may still hold it open for writing.
+	cmd := exec.Command("prlimit", append(limited, "sh", "-c", `cp "$0" "$0.own" && exec "$0.own" check`, path)...)
+	cmd.Env, cmd.Dir = h.env, h.dir
+	output, _ := cmd.CombinedOutput()
+	wantContains(t, string(output), ": ok", ": error", "TasksMax")
+	wantLacks(t, string(output), "new OS thread", "pthread_create")
 }
 
 func TestAStuckServerHoldsUpNothingElse(t *testing.T) {
@@ -200,9 +266,11 @@ func TestAServerInheritsLittle(t *testing.T) {
 	server := oddUpstream()
 	server["env"], server["environment"] = J{"A": "env", "B": 1.5}, J{"A": "environment"}
 	h := homeWith(t, J{"servers": J{"odd": server}})
-	h.env = append(h.env, "PRIVATE=1")
+	server["env"].(J)["NO_PROXY"] = "configured"
+	h.write(".config/jsmcp/config.json", J{"servers": J{"odd": server}})
+	h.env = append(h.env, "PRIVATE=1", "no_proxy=PRIVATE", "https_proxy=proxy.test", "SSL_CERT_DIR=certs")
 	environment := h.run("exec", `return (await odd.info()).env`).stdout
-	wantContains(t, environment, `"A=environment"`, `"B=1.5"`, `"PATH=`)
+	wantContains(t, environment, `"A=environment"`, `"B=1.5"`, `"PATH=`, `=proxy.test"`, `"SSL_CERT_DIR=certs"`, `"NO_PROXY=configured"`)
 	wantLacks(t, environment, "PRIVATE")
 }
 
