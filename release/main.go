@@ -18,7 +18,9 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -67,14 +69,24 @@ func contents(version, system, arch string) []file {
 	binary := must(os.ReadDir(scratch))[0].Name()
 
 	files := []file{{binary, 0o755, must(os.ReadFile(filepath.Join(scratch, binary)))}, {"NOTICES.txt", 0o644, notices(env)}}
-	paths := append([]string{"README.md", "examples/config.json", "examples/config.yaml"}, must(filepath.Glob("docs/*.md"))...)
-	if system == "linux" {
-		paths = append(paths, "systemd/jsmcp.service")
-	}
-	for _, path := range paths {
-		files = append(files, file{filepath.ToSlash(path), 0o644, must(os.ReadFile(path))})
+	for _, name := range manual() {
+		files = append(files, file{name, 0o644, must(os.ReadFile(name))})
 	}
 	return files
+}
+
+// manual names the pages and examples, and every file that a page links to.
+func manual() []string {
+	localLink := regexp.MustCompile(`\]\(([\w./-]+)[#)]`)
+	pages := strings.Fields(output(nil, "git", "ls-files", "README.md", "docs/*.md"))
+	names := slices.Concat(pages, strings.Fields(output(nil, "git", "ls-files", "examples")))
+	for _, page := range pages {
+		for _, link := range localLink.FindAllSubmatch(must(os.ReadFile(page)), -1) {
+			names = append(names, path.Join(path.Dir(page), string(link[1])))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // notices joins the licence files of Go, and of each module and package that the binary holds.
