@@ -79,7 +79,7 @@ func startTree(cmd *exec.Cmd, _ string) (*processTree, error) {
 func runThroughCmd(cmd *exec.Cmd) error {
 	special := regexp.MustCompile(`[()\[\]%!^"<>&|;,= \t]`)
 	escape := func(s string) string { return special.ReplaceAllString(s, "^$0") }
-	line := escape(cmd.Path)
+	line := `"` + cmd.Path + `"`
 	for _, arg := range cmd.Args[1:] {
 		if strings.ContainsAny(arg, "\r\n") {
 			return errors.New("a batch file cannot take an argument with a line break")
