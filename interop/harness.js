@@ -14,7 +14,7 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 export const root = dirname(import.meta.dirname);
 
 const scratch = realpathSync(mkdtempSync(join(tmpdir(), "jsmcp-interop-")));
-process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
+process.on("exit", () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 }));
 
 /** The binary under test: $JSMCP_BIN, or a fresh build. */
 export const jsmcp = process.env.JSMCP_BIN ?? build(".", join(scratch, "jsmcp"));

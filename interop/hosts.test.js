@@ -1,0 +1,58 @@
+// What the real hosts send to their model of jsmcp's results.
+
+import { claude, codex, codexDirect, gemini, opencode, start } from "./hosts.js";
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { openBank } from "./bank.js";
+import { Home } from "./harness.js";
+
+const manyTools = Array.from({ length: 1000 }, (_, n) => ({
+  name: `report_${n}`,
+  description: `Draws up the report number ${n}, of all the accounts.`,
+  inputSchema: { type: "object", properties: { year: { type: "integer" } } },
+}));
+
+for (const host of [claude, codex, codexDirect, opencode, gemini]) {
+  test(host.name, { timeout: 240000 }, async (t) => {
+    const { bank } = await openBank(t, manyTools);
+    const model = await start(t, host, new Home({ servers: { bank } }));
+    const run = (code) => model.call("execute_code", { code });
+
+    await t.test("shows signatures as text", async () => {
+      assert.match(await model.call("list_tools", { tools: ["bank.pay"] }), /^\/\/ Sends money\.\nbank\.pay\(\{\n to: string \/\/ The payee\n cents\?: integer\n\}\)/m);
+    });
+
+    await t.test("shows all that is left of a list too long", async () => {
+      const shown = await model.call("list_tools", { server: "bank" });
+      const numbers = [...shown.matchAll(/^bank\.report_(\d+)/gm)].map(([, n]) => n);
+      assert.ok(numbers.length > 100 && shown.length < 37000, shown.slice(0, 500));
+      assert.equal(numbers.join(), manyTools.map((_, n) => `${n}`).sort().slice(0, numbers.length).join());
+      assert.match(shown, /The index is cut here.*Ask for less/);
+    });
+
+    await t.test("shows a result just within the budget whole", async () => {
+      const rows = Array.from({ length: 2200 }, (_, n) => `row "${n}"`);
+      assert.ok(JSON.stringify(rows).length > 31000);
+      assert.ok((await run(`return Array.from({length: 2200}, (_, n) => 'row "' + n + '"')`)).includes(JSON.stringify({ value: rows })));
+    });
+
+    await t.test("shows a result past the host's own limit cut, with its hint whole", async () => {
+      const shown = await run(`return Array.from({length: 4000}, (_, n) => 'row "' + n + '"')`);
+      const { truncated, hint } = JSON.parse(shown.match(/^\{.*\}$/m));
+      assert.equal(truncated, true);
+      assert.match(hint, /jsmcp\.truncated.*4000 items/);
+      assert.match(await run("return jsmcp.truncated.length"), /\{"value":4000\}/);
+    });
+
+    await t.test("shows a failure's report", async () => {
+      const shown = await run(`console.log("paying" + " Ann");\nawait bank.pay({to: "Ann"});\nthrow new Error("out of" + " ink")`);
+      for (const part of ['"error":"out of ink"', '"line":3', '"logs":["paying Ann"]', '"server":"bank","tool":"pay","outcome":"ok","count":1']) {
+        assert.ok(shown.includes(part), `${part} is missing from ${shown}`);
+      }
+    });
+
+    await t.test("shows a notice", async () => {
+      assert.match(await run(`console.log("no result")`), /\{"value":null\}.*\breturn\b/s);
+    });
+  });
+}
