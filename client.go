@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,7 +20,6 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,14 +32,14 @@ import (
 const connectPatience = 5 * time.Second
 
 type daemonAddress struct {
-	hostPort string
-	preset   string // "" for the daemon's own
-	session  string // "" for none
-	isLast   bool   // the daemon may forget the session after this call
+	base    url.URL
+	preset  string // "" for the daemon's own
+	session string // "" for none
+	isLast  bool   // the daemon may forget the session after this call or connection
 }
 
-func (o *options) daemonAddress(session string) daemonAddress {
-	return daemonAddress{hostPort: net.JoinHostPort(strings.Trim(o.host, "[]"), strconv.Itoa(o.port)), preset: o.preset, session: session}
+func addressOf(o *options, session string) daemonAddress {
+	return daemonAddress{base: o.daemonURL(), preset: o.preset, session: session}
 }
 
 func (a daemonAddress) url(path string, query url.Values) string {
@@ -52,7 +52,8 @@ func (a daemonAddress) url(path string, query url.Values) string {
 	if a.isLast {
 		query.Set("endSession", "")
 	}
-	return (&url.URL{Scheme: "http", Host: a.hostPort, Path: path, RawQuery: query.Encode()}).String()
+	a.base.Path, a.base.RawQuery = a.base.Path+path, query.Encode()
+	return a.base.String()
 }
 
 // newDaemonClient shows the key to no proxy and to no redirect's target.
@@ -79,12 +80,15 @@ func callerKey() (http.Header, error) {
 }
 
 func (a daemonAddress) unreachable(err error) error {
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("the daemon at %s is not trusted (%v); name its CA's certificate in SSL_CERT_FILE", a.base.Host, untrusted.Err)
+	}
 	if failed, ok := errors.AsType[*net.OpError](err); ok {
 		err = failed.Err
 	} else if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
-	return fmt.Errorf("no answer from a daemon at %s (%v); start one with jsmcp server, or check --host and --port", a.hostPort, err)
+	return fmt.Errorf("no answer from a daemon at %s (%v); start one with jsmcp server, or check --host and --port", a.base.Host, err)
 }
 
 // refusal words an answer that is no success.
@@ -95,12 +99,17 @@ func (a daemonAddress) refusal(response *http.Response, keyErr error) error {
 		reason = fmt.Sprintf("%v; copy the daemon's api-key.txt into the config folder, or set %s",
 			cmp.Or(keyErr, errors.New("the API key is wrong")), apiKeyVariable)
 	}
-	return refuse(response.StatusCode, "the daemon at %s answered HTTP %d: %s", a.hostPort, response.StatusCode, reason)
+	return refuse(response.StatusCode, "the daemon at %s answered HTTP %d: %s", a.base.Host, response.StatusCode, reason)
 }
 
 // call runs one of the five tools through the HTTP API.
 func (a daemonAddress) call(ctx context.Context, tool string, args object) (object, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.url("/api/call", url.Values{"tool": {tool}}), bytes.NewReader(args.json()))
+	return a.post(ctx, "/api/call", url.Values{"tool": {tool}}, args, "content")
+}
+
+// post returns the daemon's answer, which must have this field.
+func (a daemonAddress) post(ctx context.Context, path string, query url.Values, args object, field string) (object, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.url(path, query), bytes.NewReader(args.json()))
 	if err != nil {
 		return nil, a.unreachable(err)
 	}
@@ -111,7 +120,7 @@ func (a daemonAddress) call(ctx context.Context, tool string, args object) (obje
 	if wasNotSent(err) {
 		return nil, a.unreachable(err)
 	} else if err != nil {
-		return nil, lostDaemon(err, tool)
+		return nil, lostDaemon(err, query.Get("tool"))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -119,12 +128,20 @@ func (a daemonAddress) call(ctx context.Context, tool string, args object) (obje
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxBridgedMessage))
 	if err != nil {
-		return nil, lostDaemon(err, tool)
+		return nil, lostDaemon(err, query.Get("tool"))
 	}
-	if result := asObject(body); result.get("content") != nil {
+	if result := asObject(body); result.get(field) != nil {
 		return result, nil
 	}
-	return nil, fmt.Errorf("what answers at %s is no jsmcp daemon; check --host and --port", a.hostPort)
+	return nil, fmt.Errorf("what answers at %s is no jsmcp daemon; check --host and --port", a.base.Host)
+}
+
+// endSession spares the daemon results that nobody can reach, after one last call.
+func (a daemonAddress) endSession(ctx context.Context, tool string) (object, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectPatience)
+	defer cancel()
+	a.isLast = true
+	return a.call(ctx, tool, nil)
 }
 
 // lostDaemon ends a call that may have reached the daemon.
@@ -169,7 +186,7 @@ func fingerprintsOf(list json.RawMessage) fingerprints {
 		if entry.child("error").isTrue("starting") {
 			entry = entry.with("ok", jsonTrue)
 		}
-		prints[entry.text("name")] = sha256.Sum256(encode(entry.without("error").without("returns").json()))
+		prints[entry.text("name")] = sha256.Sum256(encode(entry.without("error").without("returns").without("idle").json()))
 	}
 	return prints
 }
@@ -179,8 +196,10 @@ type learnedList struct {
 	whole   bool // the host saw all of it, so a new entry is news
 }
 
-// learnedLists has each server's tools under its name, and the servers under "". The zero value is ready.
+// learnedLists has each server's tools under its name, and the servers under "".
 type learnedLists struct {
+	daemon daemonAddress // with no session, so that its own calls leave no trace in the host's
+
 	nonEmpty atomic.Bool // known without mu, which a comparison holds for long
 	doubted  atomic.Bool // the lists are from another connection than the current one
 
@@ -190,26 +209,26 @@ type learnedLists struct {
 
 func (l *learnedLists) reconnected() { l.doubted.Store(l.nonEmpty.Load()) }
 
-// askDaemon makes a call that the host does not see, and returns its structured content.
-func askDaemon(ctx context.Context, daemon *peer, tool string, args object) (object, error) {
-	result, err := daemon.call(ctx, methodCallTool, object{{"name", quote(tool)}, {"arguments", args.json()}})
+// ask goes by the HTTP API, as the host's connection may carry no structured content.
+func (l *learnedLists) ask(ctx context.Context, tool string, args object) (object, error) {
+	result, err := l.daemon.call(ctx, tool, args)
 	return result.child("structuredContent"), err
 }
 
 // learn takes note of a result that is on its way to the host.
-func (l *learnedLists) learn(ctx context.Context, daemon *peer, tool string, params, result object) {
+func (l *learnedLists) learn(ctx context.Context, tool string, params, result object) {
 	if tool != toolListServers && tool != toolListTools || result == nil || result.isTrue("isError") {
 		return
 	}
 	listing, args := result.child("structuredContent"), params.child("arguments")
 	if tool == toolListServers {
-		l.note("", fingerprintsOf(listing.get("servers")), true)
+		l.note("", fingerprintsOf(asObject([]byte(strings.Join(textsOf(result), ""))).get("servers")), true)
 		return
 	}
 	query, _ := parseListQuery(args)
-	if query.detail != detailSchemas {
+	if query.detail != detailSchemas || listing == nil {
 		// Signatures change as result shapes are learned, so the same tools are asked for as schemas.
-		listing, _ = askDaemon(ctx, daemon, tool, args.with("detail", quote(detailSchemas)))
+		listing, _ = l.ask(ctx, tool, args.with("detail", quote(detailSchemas)))
 	}
 	if server := listing.text("server"); server != "" {
 		l.note(server, fingerprintsOf(listing.get("tools")), !query.isNarrow())
@@ -249,7 +268,7 @@ func (l *learnedLists) compare(ctx context.Context, daemon *peer) string {
 		if server == "" {
 			tool, args, key, prefix = toolListServers, nil, "servers", "server "
 		}
-		listing, err := askDaemon(ctx, daemon, tool, args)
+		listing, err := l.ask(ctx, tool, args)
 		if err != nil {
 			continue // The script will meet whatever is wrong.
 		}
@@ -326,7 +345,8 @@ func runClient(ctx context.Context, o *options) error {
 	if err := checkSessionName("--session-id", session); err != nil {
 		return usageError{err}
 	}
-	b := &bridge{address: o.daemonAddress(session), queue: make(chan queuedRequest, maxOpenRequests)}
+	b := &bridge{address: addressOf(o, session), queue: make(chan queuedRequest, maxOpenRequests)}
+	b.address.isLast, b.learned.daemon = o.sessionID == "", addressOf(o, "")
 	b.rest = time.AfterFunc(restDelay, debug.FreeOSMemory)
 	b.host = newPeer(b.fromHost)
 	b.host.maxOpen = maxOpenRequests
@@ -343,6 +363,9 @@ func runClient(ctx context.Context, o *options) error {
 			daemon.close(errShuttingDown) // which answers the calls that are still open
 		}
 	})
+	if b.address.isLast && b.daemon.Load() != nil {
+		closedWithin(whenDone(func() { b.address.endSession(ctx, toolClearLogs) }), time.Second)
+	}
 	return nil
 }
 
@@ -459,7 +482,7 @@ func (b *bridge) forward(r *request, daemon *peer, next func()) {
 	if r.method == methodCallTool {
 		tool = r.params.text("name")
 	}
-	if tool == toolExecute && b.learned.doubted.Load() && r.params.get("requestState") == nil {
+	if tool == toolExecute && b.learned.doubted.Load() && r.params.get("requestState") == nil && r.params.child("arguments").text("job") == "" {
 		next() // The comparison may wait for a slow server.
 		if changes := b.learned.compare(b.host.ctx, daemon); changes != "" {
 			failCall(r, rpcErrorf(codeListsChanged, "the script was not run: after a reconnect, jsmcp's daemon has other servers or tools. %s "+
@@ -475,7 +498,7 @@ func (b *bridge) forward(r *request, daemon *peer, next func()) {
 		answerWithoutDaemon(r, err)
 		return
 	}
-	b.learned.learn(r.ctx, daemon, tool, r.params, result)
+	b.learned.learn(r.ctx, tool, r.params, result)
 	r.reply(result, err)
 }
 

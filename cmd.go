@@ -1,19 +1,21 @@
-// The commands run, exec, status and check.
+// The commands run, exec, status, reload, restart, audit and approve.
 
 package main
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -27,7 +29,7 @@ func runStdio(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	host := newHost(hub, o.presetOrDefault(), sessionID{name: "stdio"})
+	host := newHost(hub, newScope("", o.presetOrDefault(), "stdio"))
 	serveStdio(ctx, host.peer, c.limits.message, func(grace context.Context) {
 		hub.drain(grace)
 		hub.shutDown()
@@ -41,9 +43,9 @@ func runExec(ctx context.Context, o *options) error {
 		return err
 	}
 	execute := execLocally
-	if o.given("host") || o.given("port") {
+	if o.given("host") || o.given("port") || o.given("url") {
 		if o.given("config") {
-			return usageErrorf("a daemon has its own config, so --config cannot go with --host or --port")
+			return usageErrorf("a daemon has its own config, so --config cannot go with --host, --port or --url")
 		}
 		execute = execOnDaemon
 	}
@@ -52,6 +54,9 @@ func runExec(ctx context.Context, o *options) error {
 		return err
 	}
 	flushLog()
+	for _, notice := range noticesOf(result) {
+		printConsole("", notice)
+	}
 	if result.isTrue("isError") {
 		return scriptError(result)
 	}
@@ -68,8 +73,8 @@ func runExec(ctx context.Context, o *options) error {
 func (o *options) scriptArguments(ctx context.Context) (object, error) {
 	code, err := []byte(o.operand), error(nil)
 	switch {
-	case (len(o.operands) > 0) == (o.file != ""):
-		return nil, usageErrorf("exec takes one script: CODE, - for stdin, or -f FILE")
+	case (len(o.operands) > 0) == (o.file+o.script != "") || o.file != "" && o.script != "":
+		return nil, usageErrorf("exec takes one script: CODE, - for stdin, -f FILE or --script NAME")
 	case o.timeoutMs < 1 || o.timeoutMs > maxTimeoutMs:
 		return nil, usageErrorf("--timeout must be from 1 to %d", maxTimeoutMs)
 	case o.operand == "-" || o.file == "-":
@@ -86,7 +91,7 @@ func (o *options) scriptArguments(ctx context.Context) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	args := object{{"code", quote(string(code))}, {"timeoutMs", integer(o.timeoutMs)}}
+	args := object{{"code", quote(string(code))}, {"script", quote(o.script)}, {"timeoutMs", integer(o.timeoutMs)}}
 	if o.data != "" {
 		if err := json.Unmarshal([]byte(o.data), new(json.RawMessage)); err != nil {
 			return nil, usageErrorf("--data is not JSON: %v", err)
@@ -116,19 +121,18 @@ func execLocally(ctx context.Context, o *options, args object) (object, error) {
 	}
 	defer hub.shutDown()
 	defer hub.drain(ctx) // Calls that were not awaited end by the script's deadline.
-	sc := scope{preset: o.presetOrDefault(), session: sessionID{name: "exec"}, console: printConsole}
-	return hub.call(ctx, sc, toolExecute, args)
+	sc, f := newScope("", o.presetOrDefault(), "exec"), &front{console: printConsole}
+	return seeThrough(ctx, args, func(ctx context.Context, args object) (object, error) { return hub.call(ctx, sc, f, toolExecute, args) })
 }
 
 // execOnDaemon uses a session of its own, to get this script's console lines and no others.
 func execOnDaemon(ctx context.Context, o *options, args object) (object, error) {
-	address := o.daemonAddress("exec-" + rand.Text())
-	result, err := address.call(ctx, toolExecute, args)
+	address := addressOf(o, "exec-"+rand.Text())
+	result, err := seeThrough(ctx, args, func(ctx context.Context, args object) (object, error) { return address.call(ctx, toolExecute, args) })
 	if err != nil {
 		return nil, err
 	}
-	address.isLast = true // or results that nobody can reach would crowd out other sessions
-	fetched, err := address.call(ctx, toolFetchLogs, nil)
+	fetched, err := address.endSession(ctx, toolFetchLogs)
 	if err != nil {
 		logf("the script's console output is lost: %v", err)
 	}
@@ -137,9 +141,39 @@ func execOnDaemon(ctx context.Context, o *options, args object) (object, error) 
 		printConsole("warn", fmt.Sprintf("(%s earlier lines were dropped: jsmcp.limits.log_kb)", dropped))
 	}
 	for line := range elements(logs.get("logs")) {
-		printConsole("", asObject(line).text("message"))
+		if text := asObject(line).text("message"); !slices.Contains(noticesOf(result), text) {
+			printConsole("", text)
+		}
 	}
 	return result, nil
+}
+
+// seeThrough follows a script that has become a job, and puts its questions to the terminal.
+func seeThrough(ctx context.Context, args object, execute func(context.Context, object) (object, error)) (object, error) {
+	result, err := execute(ctx, args)
+	var person *terminal
+	for result.child("_meta").isTrue(metaJob) {
+		var status jobStatus
+		result.child("structuredContent").decode(&status)
+		args = object{{"job", quote(status.Job)}}
+		for _, call := range status.Waiting {
+			if person == nil {
+				person = ownTerminal()
+			}
+			if err := person.settle(ctx, call); err != nil {
+				logf("%v", err)
+			}
+		}
+		if result, err = execute(ctx, args); ctx.Err() != nil {
+			return execute(context.WithoutCancel(ctx), args.with("cancel", jsonTrue))
+		}
+	}
+	return result, err
+}
+
+func noticesOf(result object) []string {
+	texts := textsOf(result)
+	return texts[min(1, len(texts)):]
 }
 
 func printConsole(_, text string) { fmt.Fprintln(os.Stderr, inertLines(text)) }
@@ -221,7 +255,11 @@ func (r serverReport) toolLines() (lines []string) {
 		return nil
 	}
 	for _, t := range *r.Tools {
-		lines = append(lines, strings.TrimSuffix("- "+t.Name+": "+oneLine(t.Description), ": "))
+		name := t.Name
+		if t.Rules != "" {
+			name += " (" + t.Rules + ")"
+		}
+		lines = append(lines, strings.TrimSuffix("- "+name+": "+oneLine(t.Description), ": "))
 	}
 	if lines == nil {
 		return []string{"No tools."}
@@ -242,7 +280,7 @@ type statusReport struct {
 func runStatus(ctx context.Context, o *options) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*minStartLimit, errors.New("it took two minutes"))
 	defer cancel()
-	address := o.daemonAddress("")
+	address := addressOf(o, "")
 	result, err := address.call(ctx, toolListServers, nil)
 	if err != nil {
 		return err
@@ -289,149 +327,164 @@ func onlyServer(servers []serverReport, name string) ([]serverReport, error) {
 	return servers[i : i+1], nil
 }
 
-type checkReport struct {
-	Servers  []serverReport `json:"servers"`
-	Problems []problem      `json:"problems"`
+func runReload(ctx context.Context, o *options) error {
+	answer, err := addressOf(o, "").post(ctx, "/api/reload", url.Values{}, nil, "lines")
+	var report reloadReport
+	answer.decode(&report)
+	if printIndented("", report.Lines...); err == nil && !report.OK {
+		return errReported
+	}
+	return err
 }
 
-func runCheck(ctx context.Context, o *options) error {
-	report := &checkReport{Servers: []serverReport{}, Problems: []problem{}}
-	c, err := o.loadConfig()
-	if bad, ok := errors.AsType[*configError](err); ok {
-		report.add(o, bad.problems...)
-	} else if err != nil && o.json {
-		report.add(o, problem{Severity: "error", File: o.config, Message: err.Error()})
-	} else if err != nil {
+func runRestart(ctx context.Context, o *options) error {
+	if o.operand == "" {
+		return usageErrorf("restart needs a server: jsmcp restart SERVER")
+	}
+	answer, err := addressOf(o, "").post(ctx, "/api/restart", url.Values{"server": {o.operand}}, nil, "name")
+	if err != nil {
 		return err
-	} else {
-		report.add(o, c.warnings...)
-		if err := report.checkServers(ctx, o, c); err != nil {
-			return err
-		}
 	}
-	if o.json {
-		printJSON(report)
-	}
-	if c == nil || slices.ContainsFunc(report.Servers, func(r serverReport) bool { return !r.OK }) {
+	var report serverReport
+	answer.decode(&report)
+	if printReports([]serverReport{report}, false); !report.OK {
 		return errReported
 	}
 	return nil
 }
 
-func (report *checkReport) add(o *options, problems ...problem) {
-	report.Problems = append(report.Problems, problems...)
-	if !o.json {
-		for _, p := range problems {
-			printIndented("", p.String())
-		}
+func runAudit(_ context.Context, o *options) error {
+	c, err := loadConfig(o.config)
+	if errors.Is(err, errNoConfig) {
+		c, err = emptyConfig(), nil
 	}
-}
-
-func (report *checkReport) checkServers(ctx context.Context, o *options, c *config) error {
-	name := o.presetOrDefault()
-	if o.operand != "" {
-		var err error
-		if c, err = narrowed(c, name, o.operand); err != nil {
-			return err
-		}
-	}
-	muteLog() // The report has each failure and its stderr.
-	hub, err := startHub(c, []string{name}, false)
 	if err != nil {
 		return err
+	} else if o.count < 1 {
+		return usageErrorf("-n must be 1 or more")
 	}
-	defer hub.shutDown()
-	servers := hub.view(name).servers
-	states := awaitStarts(ctx, servers)
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	path := cmp.Or(c.audit.file, dataPath("audit.jsonl"))
+	lines, err := lastAuditLines(path, o.count)
+	if c.audit.file == "" {
+		logf("the audit is off; turn it on with jsmcp.audit: true")
 	}
-	for i, server := range servers {
-		s := states[i]
-		r := serverReport{serverStatus: server.statusIn(s)}
-		if r.OK {
-			seen, _ := server.catalog(s.list)
-			r.ToolCount, r.Protocol, r.StartMs = new(len(seen.tools)), s.conn.version, max(1, s.took.Milliseconds())
-			report.add(o, doubtsAbout(c.path, server, s)...)
-		}
-		if r.OK && o.tools {
-			result, _ := hub.listTools(ctx, name, object{{"server", quote(r.Name)}})
-			r.addTools(result)
-		}
-		report.Servers = append(report.Servers, r)
-	}
-	if !o.json {
-		printReports(report.Servers, o.operand != "")
-		if len(servers) == 0 {
-			fmt.Printf("The preset %q of %s has no servers.\n", name, c.path)
+	for _, text := range lines {
+		var line auditLine
+		if json.Unmarshal(text, &line); o.json {
+			fmt.Printf("%s\n", visible(bytes.TrimSpace(text)))
+		} else {
+			fmt.Println(line)
 		}
 	}
-	return nil
+	return err
 }
 
-// narrowed copies a config with one server in a preset, even one that it leaves out.
-func narrowed(c *config, presetName, serverName string) (*config, error) {
-	p, presetErr := c.preset(presetName)
-	server, serverErr := c.server(serverName)
-	if err := errors.Join(presetErr, serverErr); err != nil {
-		return nil, err
-	}
-	only := grant{server: server.name, all: true}
-	if i := slices.IndexFunc(p.grants, func(g grant) bool { return g.server == server.name }); i >= 0 {
-		only = p.grants[i]
-	}
-	narrow := *c
-	narrow.presets = map[string]*preset{presetName: {name: presetName, grants: []grant{only}}}
-	return &narrow, nil
+func isTerminal(file *os.File) bool {
+	info, err := file.Stat()
+	null, _ := os.Stat(os.DevNull)
+	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
 }
 
-// doubtsAbout warns of what only a running server can show.
-func doubtsAbout(file string, server *serverView, s *upstreamState) (warnings []problem) {
-	warn := func(line int, format string, args ...any) {
-		warnings = append(warnings, problem{Severity: "warning", File: file, Line: line, Message: fmt.Sprintf(format, args...)})
+func runApprove(ctx context.Context, o *options) error {
+	if !o.list && (o.json || !isTerminal(os.Stdin)) {
+		return errors.New("only a person at a terminal may approve a call; jsmcp approve --list shows what waits")
 	}
-	c := server.config
-	for _, idle := range slices.Concat(
-		unmatchedBlocks(c.naming, s.list.prefix, s.list.tools),
-		unmatchedSelectors(c.naming, server.grant.only, s.list.prefix, s.list.tools),
-	) {
-		warn(idle.line, "the selector %s matches no tool of %s; jsmcp check %s --tools lists them", idle.source, c.name, c.name)
-	}
-	for _, reason := range s.listed.skipped {
-		warn(c.line, "%s: left out: %s", c.name, server.upstream.secrets.mask(reason))
-	}
-	if s.took > c.timeout {
-		warn(c.line, `%s took longer to start than its "timeout" of %d ms, so list_servers may show it as still starting; raise it if that lasts`,
-			c.name, c.timeout.Milliseconds())
-	}
-	return warnings
-}
-
-// awaitStarts waits out each server's first start. A terminal is told which are slow.
-func awaitStarts(ctx context.Context, servers []*serverView) []*upstreamState {
-	states := make([]*upstreamState, len(servers))
-	var starting sync.WaitGroup
-	for i, server := range servers {
-		starting.Go(func() { states[i] = server.upstream.settled(ctx) })
-	}
-	done, began := whenDone(starting.Wait), time.Now()
-	info, err := os.Stderr.Stat()
-	onTerminal := err == nil && info.Mode()&os.ModeCharDevice != 0
-	const width = 79
-	for !closedWithin(done, 250*time.Millisecond) {
-		var slow []string
-		for _, server := range servers {
-			if s := server.upstream.state.Load(); s.phase == phaseStarting && s.attempt == 1 {
-				slow = append(slow, server.config.name)
+	person := &terminal{bufio.NewReader(os.Stdin), os.Stdout}
+	for answered := 0; ; answered++ {
+		waiting, err := waitingCalls(ctx, o.operand)
+		switch {
+		case err != nil:
+			return err
+		case o.json:
+			fmt.Printf("%s\n", visible(encode(waitingList{waiting})))
+			return nil
+		case len(waiting) == 0 && answered == 0 && o.operand != "":
+			return fmt.Errorf("no question %q waits; jsmcp approve --list shows those that do", o.operand)
+		case len(waiting) == 0:
+			fmt.Println("No call waits.")
+			return nil
+		case o.list:
+			for _, call := range waiting {
+				printIndented("", fmt.Sprintf("%s %s.%s %s", call.ID, call.Server, call.Tool, visible(call.Arguments)))
 			}
+			return nil
 		}
-		if onTerminal {
-			line := fmt.Sprintf("%.0f s: starting %s", time.Since(began).Seconds(), strings.Join(slow, ", "))
-			fmt.Fprintf(os.Stderr, "\r%-*s", width, shorten(line, width))
+		if err := person.ask(ctx, waiting[0]); err != nil || o.operand != "" {
+			return err
+		}
+		pause(ctx, 300*time.Millisecond) // The script may have a next question.
+	}
+}
+
+// waitingCalls returns the one with this id, or all if it is "".
+func waitingCalls(ctx context.Context, id string) ([]waitingCall, error) {
+	answers, err := callDesks(ctx, methodWaiting, nil)
+	waiting := []waitingCall{}
+	for _, answer := range answers {
+		var list waitingList
+		answer.decode(&list)
+		waiting = append(waiting, list.Waiting...)
+	}
+	return slices.DeleteFunc(waiting, func(call waitingCall) bool { return id != "" && call.ID != id }), err
+}
+
+// A terminal is where a person answers. Its in is nil if there is none.
+type terminal struct {
+	in  *bufio.Reader
+	out io.Writer
+}
+
+// ownTerminal looks past a stdin that is a script or a pipe.
+func ownTerminal() *terminal {
+	if isTerminal(os.Stdin) {
+		return &terminal{bufio.NewReader(os.Stdin), os.Stderr}
+	} else if tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0); err == nil {
+		return &terminal{bufio.NewReader(tty), tty}
+	}
+	return &terminal{}
+}
+
+// settle answers a question of exec's own script. With no terminal, the answer is no.
+func (t *terminal) settle(ctx context.Context, call waitingCall) error {
+	flushLog()
+	waiting, err := waitingCalls(ctx, call.ID)
+	switch {
+	case len(waiting) == 0:
+		return cmp.Or(err, fmt.Errorf("%s.%s waits for jsmcp approve, by the user who runs the daemon", call.Server, call.Tool))
+	case t.in == nil:
+		err = errors.New("there is no terminal to ask on")
+	default:
+		err = t.ask(ctx, waiting[0])
+	}
+	if err != nil {
+		sendDecision(ctx, call, decisionNo)
+	}
+	return err
+}
+
+func (t *terminal) ask(ctx context.Context, call waitingCall) error {
+	fmt.Fprintf(t.out, "%s\n\n%s\n", call.describe(0), decisionsHelp)
+	for {
+		fmt.Fprintf(t.out, "Allow %s? [%s] ", inert(call.Server+"."+call.Tool), strings.Join(decisions, "/"))
+		var line string
+		var err error
+		select {
+		case <-whenDone(func() { line, err = t.in.ReadString('\n') }):
+		case <-ctx.Done():
+			return errors.New("no answer was given")
+		}
+		if err != nil {
+			return errors.New("no answer was given")
+		} else if decision := strings.ToLower(strings.TrimSpace(line)); slices.Contains(decisions, decision) {
+			return sendDecision(ctx, call, decision)
 		}
 	}
-	if onTerminal {
-		fmt.Fprintf(os.Stderr, "\r%*s\r", width, "")
+}
+
+func sendDecision(ctx context.Context, call waitingCall, decision string) error {
+	taken, err := callDesks(ctx, methodDecide, object{{"id", quote(call.ID)}, {"decision", quote(decision)}})
+	if err == nil && len(taken) == 0 {
+		return errors.New("that question no longer waits, so the answer changed nothing")
 	}
-	return states
+	return err
 }

@@ -3,9 +3,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +16,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"os"
 	"os/signal"
@@ -30,14 +32,22 @@ import (
 
 type daemon struct {
 	hub         *hub
+	options     *options
 	preset      string // for callers that name none
-	allProfiles bool
-	key         string
+	key         string // the owner's
+	certificate atomic.Pointer[tls.Certificate]
+	reloading   sync.Mutex
 
-	lastUnnamed  atomic.Int64 // numbers the sessions that have no id
-	httpSessions httpSessions
+	lastUnnamed atomic.Int64 // numbers the sessions that have no id
+	// httpSessions are those of legacy hosts, which often leave without a word. Their ids are never logged.
+	httpSessions shelf[connectedHost]
 	closing      context.Context // ends when the last answers are on their way
 	sockets      sync.WaitGroup  // http.Server does not wait for these
+}
+
+type connectedHost struct {
+	*host
+	end func()
 }
 
 func runServer(ctx context.Context, o *options) error {
@@ -48,7 +58,13 @@ func runServer(ctx context.Context, o *options) error {
 		return err
 	}
 	logWarnings(c)
-	d := &daemon{preset: o.presetOrDefault(), allProfiles: o.allProfiles}
+	d := &daemon{options: o, preset: o.presetOrDefault()}
+	d.httpSessions = shelf[connectedHost]{most: maxSessions, lifetime: sessionLifetime, dropped: func(h connectedHost) { h.end() }}
+	if o.given("tls-cert") != o.given("tls-key") {
+		return usageErrorf("--tls-cert and --tls-key go together")
+	} else if err := d.loadCertificate(); err != nil {
+		return err
+	}
 	if d.key, err = ensureAPIKey(); err != nil {
 		return err
 	}
@@ -60,6 +76,10 @@ func runServer(ctx context.Context, o *options) error {
 	defer listener.Close()
 	if d.hub, err = startHub(c, d.presetsOf(c), true); err != nil {
 		return err
+	}
+	d.hub.secrets.add(d.key)
+	if o.tlsCert != "" {
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return d.certificate.Load(), nil }})
 	}
 	var closeAll context.CancelFunc
 	d.closing, closeAll = context.WithCancel(context.Background())
@@ -79,7 +99,7 @@ func runServer(ctx context.Context, o *options) error {
 	for err == nil && ctx.Err() == nil {
 		select {
 		case <-reloads:
-			d.reload(o)
+			d.reload()
 		case err = <-failed:
 		case <-ctx.Done():
 		}
@@ -88,53 +108,106 @@ func runServer(ctx context.Context, o *options) error {
 	return err
 }
 
-func listen(host string, port int) (net.Listener, error) {
-	network := "tcp"
-	if ip, _ := netip.ParseAddr(host); ip.Is4() {
-		network = "tcp4" // Go would take 0.0.0.0 to mean IPv6 as well.
+func (d *daemon) announce(bind string, address *net.TCPAddr) {
+	scheme := "ws"
+	if d.options.tlsCert != "" {
+		scheme = "wss"
+	} else if !address.IP.IsLoopback() {
+		logf("warning: other machines can reach this port, and its traffic, the API key included, is unencrypted. " +
+			"Use --bind 127.0.0.1, or --tls-cert and --tls-key")
 	}
-	listener, err := net.Listen(network, net.JoinHostPort(host, strconv.Itoa(port)))
-	if err != nil {
-		return nil, fmt.Errorf("%w. If a daemon runs already, jsmcp status --port %d shows it; else choose another --port or --bind", err, port)
-	}
-	return listener, nil
+	logf("server listening on %s://%s/mcp with the preset %q", scheme, net.JoinHostPort(bind, strconv.Itoa(address.Port)), d.preset)
 }
 
-func (d *daemon) announce(bind string, address *net.TCPAddr) {
-	if !address.IP.IsLoopback() {
-		logf("warning: other machines can reach this port, and its traffic, the API key included, is unencrypted. " +
-			"Use --bind 127.0.0.1, and reach it through an SSH tunnel or a VPN")
+// loadCertificate keeps the old one if the files are bad.
+func (d *daemon) loadCertificate() error {
+	if d.options.tlsCert == "" {
+		return nil
 	}
-	logf("server listening on ws://%s/mcp with the preset %q", net.JoinHostPort(bind, strconv.Itoa(address.Port)), d.preset)
+	certificate, err := tls.LoadX509KeyPair(d.options.tlsCert, d.options.tlsKey)
+	if err != nil {
+		return fmt.Errorf("cannot use --tls-cert and --tls-key: %w", err)
+	}
+	d.certificate.Store(&certificate)
+	return nil
 }
 
 // presetsOf names the presets to serve. The daemon's own is among them even if
 // the config lacks it, which is then an error.
 func (d *daemon) presetsOf(c *config) []string {
-	if d.allProfiles {
-		return append(slices.Collect(maps.Keys(c.presets)), d.preset)
+	presets := []string{d.preset}
+	if d.options.allProfiles {
+		return slices.AppendSeq(presets, maps.Keys(c.presets))
 	}
-	return []string{d.preset}
+	for _, key := range c.keys {
+		presets = append(presets, key.preset)
+	}
+	return presets
 }
 
-func (d *daemon) reload(o *options) {
-	c, err := o.loadConfig()
+// A reloadReport is the answer of /api/reload.
+type reloadReport struct {
+	OK    bool     `json:"ok"`
+	Lines []string `json:"lines"` // as the log has them
+}
+
+func (d *daemon) reload() reloadReport {
+	d.reloading.Lock()
+	defer d.reloading.Unlock()
+	var lines []string
+	certificateErr := d.loadCertificate()
+	if certificateErr != nil {
+		lines = append(lines, certificateErr.Error()+"; the old certificate stays")
+	}
+	c, err := d.options.loadConfig()
 	if err == nil {
-		logWarnings(c)
-		err = d.hub.load(c, d.presetsOf(c))
+		for _, warning := range c.warnings {
+			lines = append(lines, warning.String())
+		}
+		err = d.hub.load(c, d.presetsOf(c), "")
 	}
 	if err == nil {
-		logf("reloaded %s", c.path)
-		return
+		lines = append(lines, "reloaded "+c.path)
+	} else {
+		lines = slices.Concat(lines, strings.Split(err.Error(), "\n"), []string{"the config was not reloaded; the old one stays"})
 	}
-	for line := range strings.SplitSeq(err.Error(), "\n") {
+	for _, line := range lines {
 		logf("%s", line)
 	}
-	logf("the config was not reloaded; the old one stays")
+	return reloadReport{err == nil && certificateErr == nil, lines}
 }
 
-// stop takes no new connection, gives scripts a grace, and lets their answers go out.
+func (d *daemon) serveReload(w http.ResponseWriter, _ *http.Request, _ scope) error {
+	writeJSON(w, http.StatusOK, encode(d.reload()))
+	return nil
+}
+
+// serveRestart answers with the server's status, once it has started or failed.
+func (d *daemon) serveRestart(w http.ResponseWriter, r *http.Request, _ scope) error {
+	d.reloading.Lock()
+	c := d.hub.current.Load().config
+	server, err := c.server(r.URL.Query().Get("server"))
+	if err == nil {
+		err = d.hub.load(c, d.presetsOf(c), server.name)
+	}
+	restarted := d.hub.current.Load().upstreams
+	d.reloading.Unlock()
+	if err != nil {
+		return err
+	}
+	view := &serverView{config: server, upstream: restarted[server.name]}
+	if view.upstream == nil {
+		return fmt.Errorf("%s is in no preset that this daemon serves", server.name)
+	}
+	writeJSON(w, http.StatusOK, encode(view.statusIn(view.upstream.settled(r.Context()))))
+	return nil
+}
+
+// stop takes no new connection or script, gives scripts a grace, and lets their answers go out.
 func (d *daemon) stop(server *http.Server, closeAll func()) {
+	d.reloading.Lock()
+	d.hub.closing.Store(true)
+	d.reloading.Unlock()
 	go server.Shutdown(d.closing)
 	grace, cancel := context.WithTimeout(context.Background(), drainGrace)
 	defer cancel()
@@ -145,14 +218,6 @@ func (d *daemon) stop(server *http.Server, closeAll func()) {
 		server.Shutdown(context.Background())
 		d.sockets.Wait()
 	}), time.Second)
-}
-
-// logWriter takes what net/http has to say.
-type logWriter struct{}
-
-func (logWriter) Write(text []byte) (int, error) {
-	logf("%s", strings.TrimSpace(string(text)))
-	return len(text), nil
 }
 
 func (d *daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -172,7 +237,8 @@ func (d *daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // route returns an error only if nothing has been written.
 func (d *daemon) route(w http.ResponseWriter, r *http.Request) error {
-	if !d.hasKey(r) {
+	key, admitted := d.keyOf(r)
+	if !admitted {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="jsmcp"`)
 		return refuse(http.StatusUnauthorized, "the API key is missing or wrong; send the content of the daemon's api-key.txt in %s", apiKeyHeader)
 	}
@@ -181,13 +247,19 @@ func (d *daemon) route(w http.ResponseWriter, r *http.Request) error {
 	}
 	var serve func(http.ResponseWriter, *http.Request, scope) error
 	switch path := r.URL.Path; {
-	case path == "/api/call" && r.Method == http.MethodPost:
-		serve = d.serveAPI
-	case path == "/api/call":
-		w.Header().Set("Allow", "POST")
-		return refuse(http.StatusMethodNotAllowed, "/api/call takes POST")
-	case path != "/mcp":
+	case !slices.Contains([]string{"/mcp", "/api/call", "/api/reload", "/api/restart"}, path):
 		return refuse(http.StatusNotFound, "there is no such route; jsmcp has /mcp and /api/call")
+	case path != "/mcp" && r.Method != http.MethodPost:
+		w.Header().Set("Allow", "POST")
+		return refuse(http.StatusMethodNotAllowed, "%s takes POST", path)
+	case path == "/api/call":
+		serve = d.serveAPI
+	case path != "/mcp" && key.name != "":
+		return refuse(http.StatusForbidden, "only the owner's key, in api-key.txt, may reload or restart")
+	case path == "/api/reload":
+		serve = d.serveReload
+	case path == "/api/restart":
+		serve = d.serveRestart
 	case r.Method == http.MethodGet && strings.EqualFold(r.Header.Get("Upgrade"), "websocket"):
 		serve = d.serveSocket
 	case r.Method == http.MethodPost:
@@ -198,82 +270,67 @@ func (d *daemon) route(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", "POST")
 		return refuse(http.StatusMethodNotAllowed, "/mcp takes POST, or an upgrade to WebSocket")
 	}
-	sc, err := d.scopeOf(r.URL.RawQuery)
+	sc, err := d.scopeOf(key, r.URL.RawQuery)
 	if err != nil {
 		return err
 	}
 	return serve(w, r, sc)
 }
 
-// hasKey compares digests, so that not even the key's length shows in the time taken.
-func (d *daemon) hasKey(r *http.Request) bool {
+// keyOf compares digests, so that not even a key's length shows in the time taken. The owner's has no name.
+func (d *daemon) keyOf(r *http.Request) (_ apiKey, found bool) {
 	given := r.Header.Get(apiKeyHeader)
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); given == "" && strings.EqualFold(scheme, "Bearer") {
 		given = strings.TrimSpace(token)
 	}
-	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(d.key))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1
-}
-
-// originIsOwn lets in the libraries that name their target as the Origin. A
-// host name does not count, as anyone can point theirs at this machine.
-func originIsOwn(r *http.Request) bool {
-	if r.Header["Origin"] == nil {
-		return true
+	got := sha256.Sum256([]byte(given))
+	for _, key := range append(slices.Clip(d.hub.current.Load().config.keys), apiKey{secret: d.key, preset: d.preset}) {
+		if want := sha256.Sum256([]byte(key.secret)); subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+			return key, true
+		}
 	}
-	origin, err := url.Parse(r.Header.Get("Origin"))
-	if err != nil || origin.Host != r.Host {
-		return false
-	}
-	_, notAnAddress := netip.ParseAddr(origin.Hostname())
-	return notAnAddress == nil || origin.Hostname() == "localhost"
+	return apiKey{}, false
 }
 
 // scopeOf reads profile and sessionId.
-func (d *daemon) scopeOf(rawQuery string) (scope, error) {
+func (d *daemon) scopeOf(key apiKey, rawQuery string) (scope, error) {
 	query, err := url.ParseQuery(rawQuery)
-	if err != nil {
-		return scope{}, fmt.Errorf("the URL's query is not valid: %w", err)
-	}
-	sc := scope{preset: d.preset}
-	switch asked := query.Get("profile"); {
-	case asked == "" || asked == d.preset:
-	case !d.allProfiles:
-		return sc, refuse(http.StatusConflict, "this daemon serves the preset %q, not %q; start it with --all-profiles to serve both", d.preset, shorten(asked, 100))
+	preset := cmp.Or(query.Get("profile"), key.preset)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("the URL's query is not valid: %w", err)
+	case preset == key.preset:
+	case key.name != "":
+		err = refuse(http.StatusForbidden, "this key is for the preset %q alone", key.preset)
+	case !d.options.allProfiles:
+		err = refuse(http.StatusConflict, "this daemon serves the preset %q, not %q; start it with --all-profiles to serve both", d.preset, shorten(preset, 100))
 	default:
-		if _, err := d.hub.current.Load().config.preset(asked); err != nil {
-			return sc, err
-		}
-		sc.preset = asked
+		_, err = d.hub.current.Load().config.preset(preset)
 	}
-	if !query.Has("sessionId") {
-		sc.session = sessionID{name: "shared:" + sc.preset, shared: true}
-		return sc, nil
+	if err == nil && query.Has("sessionId") {
+		err = checkSessionName("sessionId", query.Get("sessionId"))
 	}
-	sc.session.name = query.Get("sessionId")
-	return sc, checkSessionName("sessionId", sc.session.name)
+	return newScope(key.name, preset, query.Get("sessionId")), err
 }
 
-// checkSessionName allows the characters that a URL never escapes.
-func checkSessionName(what, name string) error {
-	if name == "" || len(name) > 128 || url.QueryEscape(name) != name {
-		return fmt.Errorf("%s must be 1 to 128 of the characters A-Za-z0-9._~-", what)
-	}
-	return nil
-}
-
-// newConnectedHost gives a host that named no session one of its own, which end forgets.
-func (d *daemon) newConnectedHost(sc scope) (h *host, end func()) {
-	unnamed := sc.session.shared
+// connect gives a host that named no session one of its own, which end forgets.
+func (d *daemon) connect(sc scope) connectedHost {
+	unnamed := sc.session == ""
 	if unnamed {
-		sc.session = sessionID{name: "#" + strconv.FormatInt(d.lastUnnamed.Add(1), 10)}
+		sc = newScope(sc.key, sc.preset, "#"+strconv.FormatInt(d.lastUnnamed.Add(1), 10))
 	}
-	h = newHost(d.hub, sc.preset, sc.session)
-	return h, func() {
-		if h.peer.close(errClosed); unnamed {
-			d.hub.sessions.end(sc.session)
+	h, lifetime := newHost(d.hub, sc), d.hub.lifetimeOf(sc)
+	unwatch := context.AfterFunc(lifetime, func() {
+		if context.Cause(lifetime) == errKeyDropped {
+			h.peer.finish(errKeyDropped)
 		}
-	}
+	})
+	return connectedHost{h, func() {
+		unwatch()
+		if h.peer.close(errClosed); unnamed {
+			d.hub.sessions.end(sc.sessionID())
+		}
+	}}
 }
 
 func (d *daemon) serveAPI(w http.ResponseWriter, r *http.Request, sc scope) error {
@@ -289,9 +346,9 @@ func (d *daemon) serveAPI(w http.ResponseWriter, r *http.Request, sc scope) erro
 	}
 	d.hub.busy.Add(1)
 	defer d.hub.busy.Add(-1)
-	result, err := d.hub.call(r.Context(), sc, r.URL.Query().Get("tool"), args)
-	if r.URL.Query().Has("endSession") {
-		d.hub.sessions.end(sc.session)
+	result, err := d.hub.call(r.Context(), sc, &front{}, r.URL.Query().Get("tool"), args)
+	if r.URL.Query().Has("endSession") && sc.session != "" { // The shared one must remember what it has called.
+		d.hub.sessions.end(sc.sessionID())
 	}
 	if err == nil {
 		writeJSON(w, http.StatusOK, result.json())
@@ -306,8 +363,12 @@ func (d *daemon) serveSocket(w http.ResponseWriter, r *http.Request, sc scope) e
 	if err != nil {
 		return nil // Accept has answered.
 	}
-	h, end := d.newConnectedHost(sc)
-	defer end()
+	h := d.connect(sc)
+	defer h.end()
+	if r.URL.Query().Has("endSession") {
+		// A bridge that is cut off may come back, and one that was killed cannot say so.
+		defer d.hub.sessions.contents.demote(sc.sessionID(), time.Hour)
+	}
 	defer context.AfterFunc(d.closing, func() { h.peer.finish(errShuttingDown) })()
 	// No pings: many clients answer them only while they read. TCP's keep-alive finds a dead one.
 	newSocketStream(conn, d.hub.limits().message).carry(h.peer)
@@ -405,29 +466,41 @@ func statusOfRefusal(refusal *rpcError, modern bool) int {
 	return http.StatusBadRequest
 }
 
+var errNoHTTPSession = refuse(http.StatusNotFound, "this session has ended; send initialize again")
+
 // hostFor finds or opens a legacy session. Any other message gets a host for itself.
 func (d *daemon) hostFor(w http.ResponseWriter, r *http.Request, sc scope, m *message, modern bool) (*host, error) {
-	switch id := r.Header.Get(headerSession); {
+	id := shelfID{sc.key, r.Header.Get(headerSession)}
+	switch {
 	case !modern && m.method == methodInitialize:
-		h, end := d.newConnectedHost(sc)
-		w.Header().Set(headerSession, d.httpSessions.add(h, end))
-		return h, nil
-	case !modern && id != "":
-		return d.httpSessions.find(id)
+		h := d.connect(sc)
+		id.name = rand.Text()
+		d.httpSessions.put(id, h, 0)
+		w.Header().Set(headerSession, id.name)
+		return h.host, nil
+	case modern || id.name == "":
+		return newHost(d.hub, sc), nil
 	}
-	return newHost(d.hub, sc.preset, sc.session), nil
+	switch h, found := d.httpSessions.get(id); {
+	case !found || h.peer.ctx.Err() != nil:
+		return nil, errNoHTTPSession
+	case r.URL.Query().Get("profile") != "" && h.scope.preset != sc.preset:
+		return nil, refuse(http.StatusConflict, "this session has the preset %q; send initialize again for another", h.scope.preset)
+	default:
+		return h.host, nil
+	}
 }
 
 func (d *daemon) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	limit, control := d.hub.limits().message, http.NewResponseController(w)
-	tooLarge := refuse(http.StatusRequestEntityTooLarge, "%v", &tooLargeError{limit: limit})
+	tooLarge := func() error { return refuse(http.StatusRequestEntityTooLarge, "%v", &tooLargeError{limit: limit}) }
 	if r.ContentLength > int64(limit) {
-		return nil, tooLarge
+		return nil, tooLarge()
 	}
 	body, err := io.ReadAll(&pacedBody{Reader: io.LimitReader(r.Body, int64(limit)+1), control: control, began: time.Now()})
 	switch {
 	case len(body) > limit:
-		return nil, tooLarge
+		return nil, tooLarge()
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, refuse(http.StatusRequestTimeout, "the request's body came too slowly")
 	case err != nil:
@@ -437,8 +510,9 @@ func (d *daemon) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error
 	return body, nil
 }
 
-func (d *daemon) endHTTPSession(_ http.ResponseWriter, r *http.Request, _ scope) error {
-	d.httpSessions.mu.Lock()
-	defer d.httpSessions.mu.Unlock()
-	return d.httpSessions.remove(r.Header.Get(headerSession))
+func (d *daemon) endHTTPSession(_ http.ResponseWriter, r *http.Request, sc scope) error {
+	if !d.httpSessions.remove(shelfID{sc.key, r.Header.Get(headerSession)}) {
+		return errNoHTTPSession
+	}
+	return nil
 }

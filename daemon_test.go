@@ -58,7 +58,7 @@ func TestEveryFrontGivesTheSameResults(t *testing.T) {
 		for name, call := range fronts {
 			// Callers with no session of their own share their logs.
 			if got := call(c.tool, c.args); c.tool != "clear_logs" || name != "/api/call" && name != "modern HTTP" {
-				wantEqual(t, c.tool+" over "+name, toJSON(got), toJSON(want))
+				wantEqual(t, c.tool+" over "+name, withoutRunID(toJSON(got)), withoutRunID(toJSON(want)))
 			}
 		}
 	}

@@ -12,7 +12,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -223,65 +226,6 @@ func writePaced(w http.ResponseWriter, text []byte) error {
 	return errors.Join(err, control.Flush())
 }
 
-type httpSession struct {
-	host *host
-	end  func()
-	used time.Time
-}
-
-// httpSessions are known by Mcp-Session-Id, which is never logged. The zero value is ready.
-type httpSessions struct {
-	mu       sync.Mutex
-	sessions map[string]*httpSession
-}
-
-// add makes room by ending the sessions that have expired, or else the idlest.
-func (all *httpSessions) add(h *host, end func()) (id string) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.sessions == nil {
-		all.sessions = map[string]*httpSession{}
-	}
-	idlest, since := "", time.Now()
-	for id, s := range all.sessions {
-		if time.Since(s.used) > sessionLifetime {
-			all.remove(id)
-		} else if !s.used.After(since) {
-			idlest, since = id, s.used
-		}
-	}
-	if len(all.sessions) >= maxSessions {
-		all.remove(idlest)
-	}
-	id = rand.Text()
-	all.sessions[id] = &httpSession{h, end, time.Now()}
-	return id
-}
-
-// remove is called with mu held.
-func (all *httpSessions) remove(id string) error {
-	s := all.sessions[id]
-	if s == nil {
-		return errNoHTTPSession
-	}
-	delete(all.sessions, id)
-	s.end()
-	return nil
-}
-
-var errNoHTTPSession = refuse(http.StatusNotFound, "this session has ended; send initialize again")
-
-func (all *httpSessions) find(id string) (*host, error) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	s := all.sessions[id]
-	if s == nil {
-		return nil, errNoHTTPSession
-	}
-	s.used = time.Now()
-	return s.host, nil
-}
-
 // keepAliveInterval keeps proxies and clients from giving up on a long script.
 const keepAliveInterval = 15 * time.Second
 
@@ -358,4 +302,46 @@ func (x *exchange) end() (written bool) {
 	defer x.mu.Unlock()
 	written, x.over = x.over || x.streaming, true
 	return written
+}
+
+func listen(host string, port int) (net.Listener, error) {
+	network := "tcp"
+	if ip, _ := netip.ParseAddr(host); ip.Is4() {
+		network = "tcp4" // Go would take 0.0.0.0 to mean IPv6 as well.
+	}
+	listener, err := net.Listen(network, net.JoinHostPort(host, strconv.Itoa(port)))
+	if err != nil {
+		return nil, fmt.Errorf("%w. If a daemon runs already, jsmcp status --port %d shows it; else choose another --port or --bind", err, port)
+	}
+	return listener, nil
+}
+
+// logWriter takes what net/http has to say.
+type logWriter struct{}
+
+func (logWriter) Write(text []byte) (int, error) {
+	logf("%s", strings.TrimSpace(string(text)))
+	return len(text), nil
+}
+
+// originIsOwn lets in the libraries that name their target as the Origin. A
+// host name does not count, as anyone can point theirs at this machine.
+func originIsOwn(r *http.Request) bool {
+	if r.Header["Origin"] == nil {
+		return true
+	}
+	origin, err := url.Parse(r.Header.Get("Origin"))
+	if err != nil || origin.Host != r.Host {
+		return false
+	}
+	_, notAnAddress := netip.ParseAddr(origin.Hostname())
+	return notAnAddress == nil || origin.Hostname() == "localhost"
+}
+
+// checkSessionName allows the characters that a URL never escapes.
+func checkSessionName(what, name string) error {
+	if name == "" || len(name) > 128 || url.QueryEscape(name) != name {
+		return fmt.Errorf("%s must be 1 to 128 of the characters A-Za-z0-9._~-", what)
+	}
+	return nil
 }

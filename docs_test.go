@@ -117,7 +117,7 @@ var confined = map[string]string{
 	"go.yaml.in/yaml":            "config_syntax",
 	"os/exec":                    "sys proc cmd_auth",
 	"net/http":                   "config httpclient oauth remote transport connection dial daemon client cmd_auth",
-	"syscall":                    "sys worker_rlimit worker_confine daemon main",
+	"syscall":                    "sys worker_rlimit worker_confine approve daemon main",
 	"unsafe":                     "sys worker_confine",
 }
 

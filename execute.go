@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,63 +23,64 @@ const (
 	throwPatience = 500 * time.Millisecond
 )
 
-// A scriptResult is what a script returned.
-type scriptResult struct {
-	value     json.RawMessage
-	media     json.RawMessage // as the worker reported it
-	state     json.RawMessage // nil if untouched
-	unawaited string          // a sentence about calls left running, or ""
+// An ending is what a script returned, or else the report of its failure.
+type ending struct {
+	value   json.RawMessage
+	media   json.RawMessage // as the worker reported it
+	state   json.RawMessage // nil if unchanged
+	failure *failureReport
+	notices []string
 }
 
-// A runner runs scripts under one set of limits.
 type runner struct {
 	workerPool
-	ctx   context.Context // ends every script and call
-	turns chan struct{}
 	// leftOver is the weight of the calls that outlive their scripts.
 	leftOver atomic.Int64
 }
 
-func newRunner(ctx context.Context, l limits) *runner {
-	return &runner{workerPool: workerPool{limits: l}, ctx: ctx, turns: make(chan struct{}, l.concurrentScripts)}
-}
-
-// run returns a result or a report. Ending ctx cancels the script.
-func (rn *runner) run(ctx context.Context, s *submission) (*scriptResult, *failureReport) {
-	r := newRelay(rn.ctx, s, rn.limits)
-	defer context.AfterFunc(ctx, func() { r.end(context.Cause(ctx)) })()
-
-	answer, err := rn.runInWorker(r)
+// run runs a script once it has its turn.
+func (rn *runner) run(r *relay, awaitTurn func(context.Context) error) (e ending) {
+	var answer object
+	err := awaitTurn(r.ctx)
+	if err == nil {
+		answer, err = rn.runInWorker(r)
+	}
 	if failure := answer.get("failure"); failure != nil || err != nil {
-		report := &failureReport{}
-		json.Unmarshal(failure, &report.scriptFailure)
 		if err != nil {
 			r.end(err)
-			report.Message = err.Error()
 		}
 		closedWithin(whenDone(r.open.Wait), throwPatience)
-		r.abandon(report)
+		r.abandon()
+		e.failure = r.account()
+		if json.Unmarshal(failure, &e.failure.scriptFailure); err != nil {
+			e.failure.Message = err.Error()
+		}
 		rn.leave(r)
-		return nil, report
+		return e
 	}
-	result := &scriptResult{value: answer.get("value"), media: answer.get("media"), state: answer.get("state")}
-	if result.unawaited = r.unawaited(); !rn.leave(r) {
-		result.unawaited += " Too many such calls are open (jsmcp.limits.memory_mb), so these were cancelled."
+	e.value, e.media = answer.get("value"), answer.get("media")
+	if state := answer.get("state"); state != nil {
+		e.value, e.state = bytes.Clone(e.value), bytes.Clone(state) // or whichever is kept would keep the other
 	}
-	return result, nil
+	if unawaited, fits := r.unawaited(), rn.leave(r); unawaited != "" {
+		if !fits {
+			unawaited += " Too many such calls are open (jsmcp.limits.memory_mb), so these were cancelled."
+		}
+		r.log("warn", unawaited)
+		e.notices = append(e.notices, unawaited)
+	}
+	for notice := range elements(answer.get("notices")) {
+		if text, _ := asString(notice); len(e.notices) < 4 {
+			e.notices = append(e.notices, shorten(text, 1500))
+		}
+	}
+	return e
 }
 
 // runInWorker returns the worker's answer. With an error, that can still say
 // where the script was.
 func (rn *runner) runInWorker(r *relay) (object, error) {
-	select {
-	case rn.turns <- struct{}{}:
-		defer func() { <-rn.turns }()
-	case <-r.ctx.Done():
-		return nil, fmt.Errorf("%w before it started, as %s were running (jsmcp.limits.concurrent_scripts)",
-			context.Cause(r.ctx), plural(cap(rn.turns), "other script"))
-	}
-	w, err := rn.take()
+	w, err := rn.take(r.limits)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +136,7 @@ func (rn *runner) leave(r *relay) bool {
 		r.end(nil)
 		return true
 	}
-	fits := rn.leftOver.Add(weight) <= int64(rn.limits.memory)
+	fits := rn.leftOver.Add(weight) <= int64(r.limits.memory)
 	if !fits {
 		r.end(errors.New("too many calls were not awaited"))
 	}
@@ -154,6 +156,7 @@ const (
 
 type workerProcess struct {
 	*child
+	limits    limits
 	peer      *peer
 	relay     atomic.Pointer[relay] // of the running script; nil between scripts
 	idleSince time.Time
@@ -192,7 +195,7 @@ func startWorker(l limits) (*workerProcess, error) {
 		}
 	}
 	report := &crashReport{}
-	w := &workerProcess{}
+	w := &workerProcess{limits: l}
 	if w.child, err = startChild(p, report); err != nil {
 		return nil, fmt.Errorf("could not start a worker for the script: %w", err)
 	}
@@ -236,8 +239,6 @@ func (w *workerProcess) kill() {
 }
 
 type workerPool struct {
-	limits limits
-
 	mu      sync.Mutex
 	idle    []*workerProcess // longest idle first
 	sweeper *time.Timer      // set while a sweep is due
@@ -245,18 +246,18 @@ type workerPool struct {
 }
 
 // take returns the worker that ran last, so that the others can age, or a new one.
-func (p *workerPool) take() (*workerProcess, error) {
+func (p *workerPool) take(l limits) (*workerProcess, error) {
 	for {
 		p.mu.Lock()
 		if len(p.idle) == 0 {
 			p.mu.Unlock()
-			return startWorker(p.limits)
+			return startWorker(l)
 		}
 		last := len(p.idle) - 1
 		w := p.idle[last]
 		p.idle = slices.Delete(p.idle, last, last+1)
 		p.mu.Unlock()
-		if w.peer.ctx.Err() == nil && !isClosed(w.exited) {
+		if w.peer.ctx.Err() == nil && !isClosed(w.exited) && w.limits == l {
 			return w, nil
 		}
 		w.kill()
@@ -307,4 +308,82 @@ func (p *workerPool) close() {
 	p.closed = true
 	p.mu.Unlock()
 	p.sweep()
+}
+
+// confinement returns why workers have no seccomp filter, or nil if they have.
+func confinement(ctx context.Context) error {
+	w, err := startWorker(defaultLimits)
+	if err == nil {
+		defer w.kill()
+		_, err = w.peer.call(ctx, methodConfinement, nil)
+	}
+	return err
+}
+
+// turns bound how many scripts of one kind run. A key with none running
+// always gets one, and of those that wait, the key with the fewest goes first.
+type turns struct {
+	most func() int // asked each time, so that a reload keeps what is taken
+
+	mu      sync.Mutex
+	taken   int
+	byKey   map[string]int
+	waiting []*turnWanted
+}
+
+type turnWanted struct {
+	key     string
+	granted chan struct{}
+}
+
+func newTurns(most func() int) *turns { return &turns{most: most, byKey: map[string]int{}} }
+
+func (t *turns) tryTake(key string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.claim(key)
+}
+
+func (t *turns) claim(key string) bool {
+	if t.taken >= t.most() && t.byKey[key] > 0 {
+		return false
+	}
+	t.taken++
+	t.byKey[key]++
+	return true
+}
+
+// take reports whether a turn came before ctx ended.
+func (t *turns) take(ctx context.Context, key string) bool {
+	wanted := &turnWanted{key, make(chan struct{})}
+	t.update(func() { t.waiting = append(t.waiting, wanted) })
+	select {
+	case <-wanted.granted:
+	case <-ctx.Done():
+		t.update(func() {
+			t.waiting = slices.DeleteFunc(t.waiting, func(other *turnWanted) bool { return other == wanted })
+		})
+	}
+	return isClosed(wanted.granted)
+}
+
+func (t *turns) giveBack(key string) {
+	t.update(func() {
+		t.taken--
+		t.byKey[key]--
+	})
+}
+
+// update makes a change, and then grants the turns that are free.
+func (t *turns) update(change func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for change(); len(t.waiting) > 0; {
+		next := slices.MinFunc(t.waiting, func(a, b *turnWanted) int { return t.byKey[a.key] - t.byKey[b.key] })
+		if !t.claim(next.key) {
+			return
+		}
+		close(next.granted)
+		t.waiting = slices.DeleteFunc(t.waiting, func(other *turnWanted) bool { return other == next })
+	}
 }

@@ -28,6 +28,9 @@ const (
 	// answers methodRun with a failure that says where the script was; the
 	// parent knows why it stopped, and kills a worker that is slow to answer.
 	methodStop = "stop"
+
+	// methodConfinement is a request that fails, with the reason, if the worker has no seccomp filter.
+	methodConfinement = "confinement"
 )
 
 // From a worker to the parent, only between methodRun and its answer.

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,17 +16,13 @@ import (
 	"time"
 )
 
-// A submission is one call of execute_code, with all that it may reach.
+// A submission is a script to run.
 type submission struct {
 	code    string
 	data    json.RawMessage
 	timeout time.Duration
-
-	view   func() *presetView // asked at each use, so that a reload applies at once
-	caller *caller
-	log    func(level, text string)
-	stored func(name string) (json.RawMessage, error)
-	called func(server, tool string, outcome callOutcome, took time.Duration)
+	log     func(level, text string)
+	called  func(server, tool string, outcome callOutcome, took time.Duration)
 }
 
 // A failureReport holds all that it takes to repair a script.
@@ -34,12 +31,21 @@ type failureReport struct {
 	Logs         []string      `json:"logs,omitempty"`
 	Calls        []callSummary `json:"calls,omitempty"`
 	OmittedCalls int           `json:"omittedCalls,omitempty"`
+	Run          string        `json:"run,omitempty"`
+	Hint         string        `json:"hint,omitempty"`
 }
 
-type timeoutError time.Duration
-
-func (e timeoutError) Error() string {
-	return fmt.Sprintf("the script timed out after %d ms (timeoutMs)", time.Duration(e).Milliseconds())
+// offerResume teaches repair at the moment that it is needed.
+func (f *failureReport) offerResume(run string, resumed bool) {
+	f.Run = run
+	if !slices.ContainsFunc(f.Calls, func(c callSummary) bool { return c.Outcome != outcomeError }) && !resumed {
+		return // Nothing could be repeated.
+	}
+	f.Hint = fmt.Sprintf("To go on, fix the script and send all of it again with {resume: %q}. "+
+		"Calls that were ok then give their recorded results and are not repeated, if their arguments are the same.", run)
+	if slices.ContainsFunc(f.Calls, func(c callSummary) bool { return c.Outcome == outcomeUnknown }) {
+		f.Hint += " One that is unknown will throw, unsent: check whether it ran, then leave it out, or give that call alone {again: true}."
+	}
 }
 
 // dismiss ends a worker's request without an answer, as its script is over.
@@ -55,6 +61,7 @@ const maxCallsPerServer = 64
 // A relay serves one script, and outlives it while calls are open.
 type relay struct {
 	*submission
+	gate   *gate
 	limits limits
 	ctx    context.Context // ends the script and its calls
 	end    context.CancelCauseFunc
@@ -78,23 +85,23 @@ type lane struct {
 
 type relayedCall struct {
 	server, tool string
+	number       int
 	request      *request        // nil once the call has ended
 	turn         <-chan struct{} // nil for a lane's first call
 	sent         chan struct{}
-	outcome      callOutcome // if the script failed now
-	args         string      // a preview, kept unless the call succeeded
+	outcome      callOutcome  // if the script failed now
+	args         string       // a preview, kept unless the call succeeded
+	shapes       *shapeMemory // where the shape of its result is, under ownName
+	ownName      string
 }
 
 // weight is about the memory that an open call takes.
 func (c *relayedCall) weight() int { return c.request.params.size() + 1024 }
 
-func newRelay(ctx context.Context, s *submission, l limits) *relay {
-	ctx, end := context.WithCancelCause(ctx)
-	deadline := time.AfterFunc(s.timeout, func() { end(timeoutError(s.timeout)) })
-	return &relay{submission: s, limits: l, ctx: ctx, end: func(cause error) {
-		deadline.Stop()
-		end(cause)
-	}}
+func newRelay(ctx context.Context, s *submission, g *gate, l limits) *relay {
+	r := &relay{submission: s, gate: g, limits: l, lanes: map[string]*lane{}}
+	r.ctx, r.end = g.people.withTimeout(ctx, s.timeout, fmt.Errorf("the script timed out after %d ms (timeoutMs)", s.timeout.Milliseconds()))
+	return r
 }
 
 // handle runs on the worker's reader, so it must not wait.
@@ -105,7 +112,7 @@ func (r *relay) handle(req *request) {
 	case methodCall:
 		r.queue(req)
 	case methodCatalog:
-		go func() { req.reply(r.catalog(req.params.text("server"))) }()
+		go func() { req.reply(r.gate.catalog(r.ctx, req.params.text("server"))) }()
 	case methodStored:
 		go func() { req.reply(r.storedValue(req.params.text("name"))) }()
 	default:
@@ -113,7 +120,9 @@ func (r *relay) handle(req *request) {
 	}
 }
 
+// detach withdraws the script's questions too, as nobody waits for it any more.
 func (r *relay) detach() {
+	defer r.gate.people.end(nil)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.detached = true
@@ -126,43 +135,17 @@ func (r *relay) openWeight() int {
 }
 
 func (r *relay) storedValue(name string) (object, error) {
-	value, err := r.stored(name)
+	value, err := r.gate.session.load(storedName{r.gate.scope.preset, name})
 	if value == nil {
 		return nil, err
 	}
 	return object{{"value", value}}, nil
 }
 
-func (r *relay) catalog(name string) (object, error) {
-	server, err := r.view().server(name)
-	if err != nil {
-		return nil, err
-	}
-	// A server that is down keeps its last tools. Calling one restarts it.
-	s := server.upstream.state.Load()
-	if s.phase != phaseDown || s.list == nil {
-		s = server.upstream.await(r.ctx, needScript)
-	}
-	if now, _ := r.view().server(name); now != server {
-		return r.catalog(name) // A reload came meanwhile.
-	}
-	seen, number := server.catalog(s.list)
-	answer := scriptCatalog{Number: number, Tools: []string{}, Aliases: map[string]string{}}
-	for _, t := range seen.tools {
-		answer.Tools = append(answer.Tools, t.name)
-		if t.alias != "" {
-			answer.Aliases[t.alias] = t.name
-		}
-	}
-	if _, err := server.upstream.failure(s); err != nil && s.list == nil {
-		answer.Down = err.Error()
-	}
-	return objectOf(answer), nil
-}
-
 func (r *relay) queue(req *request) {
+	const longestName = 1024
 	call := &relayedCall{
-		server: req.params.text("server"), tool: req.params.text("tool"),
+		server: shorten(req.params.text("server"), longestName), tool: shorten(req.params.text("tool"), longestName),
 		request: req, sent: make(chan struct{}), outcome: outcomeError,
 	}
 	r.mu.Lock()
@@ -178,10 +161,8 @@ func (r *relay) queue(req *request) {
 	}
 	r.open.Add(1)
 	r.calls, r.weight = append(r.calls, call), r.weight+call.weight()
+	call.number = len(r.calls)
 
-	if r.lanes == nil {
-		r.lanes = map[string]*lane{}
-	}
 	l := r.lanes[call.server]
 	if l == nil {
 		l = &lane{}
@@ -214,13 +195,18 @@ func (r *relay) nextIn(l *lane) (call *relayedCall) {
 // carry makes one call, records how it ended, and answers the worker.
 func (r *relay) carry(call *relayedCall) {
 	req, began := call.request, time.Now()
-	result, from, err := r.send(call)
+	result, to, err := r.pass(call)
 	outcome := outcomeOf(result, err)
 	r.called(call.server, call.tool, outcome, time.Since(began))
+	if outcome == outcomeOK {
+		to.upstream.shapes.learn(to.own, result) // Before the script can end, so that the next list_tools shows it.
+	}
 
 	r.mu.Lock()
-	if outcome != outcomeOK {
-		call.args = previewOf(req)
+	if outcome == outcomeOK {
+		call.shapes, call.ownName = &to.upstream.shapes, to.own
+	} else {
+		call.args = previewOf(req.params.get("arguments"))
 	}
 	r.weight -= call.weight()
 	call.outcome, call.request = outcome, nil
@@ -228,47 +214,35 @@ func (r *relay) carry(call *relayedCall) {
 	r.mu.Unlock()
 	defer r.open.Done()
 
-	if outcome == outcomeOK {
-		// Before the script can end, so that the next list_tools shows it.
-		from.shapes.learn(from.tool, result)
-	}
-	structured := result.get("structuredContent")
 	switch {
 	case !heard:
 		dismiss(req)
 		if outcome != outcomeOK && r.ctx.Err() == nil {
 			r.log("error", fmt.Sprintf("A call of %s.%s failed after its script had ended: %s", call.server, call.tool, reasonOf(result, err)))
 		}
-	case outcome == outcomeUnknown:
-		req.reply(nil, fmt.Errorf("%v. The outcome is unknown: the call may have run, so check before repeating it", err))
 	case err != nil:
-		req.reply(nil, errors.New(err.Error()))
-	case structured != nil && outcome == outcomeOK && !req.params.isTrue("raw"):
-		// The text beside it repeats it, and would double the worker's work.
-		req.reply(object{{"structuredContent", structured}}, nil)
+		req.reply(nil, errorForScript(err))
+	case outcome == outcomeOK && !req.params.isTrue("raw"):
+		req.reply(withoutRepetition(result), nil)
 	default:
 		req.reply(result, nil)
 	}
 }
 
-// A resultSource is where a result's shape is remembered.
-type resultSource struct {
-	shapes *shapeMemory
-	tool   string // the upstream's own name
-}
-
-func (r *relay) send(call *relayedCall) (result object, from resultSource, err error) {
-	sent := sync.OnceFunc(func() { close(call.sent) })
-	defer sent()
+// pass takes a call to the gate, once those made before it have gone out.
+func (r *relay) pass(call *relayedCall) (object, target, error) {
 	ctx, params := r.ctx, call.request.params
-	if ms, _ := strconv.ParseFloat(string(params.get("timeoutMs")), 64); ms > 0 && ms < float64(r.timeout.Milliseconds()) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(ms*float64(time.Millisecond)), fmt.Errorf("the call timed out after %v ms", ms))
-		defer cancel()
+	gated := &gatedCall{
+		number: call.number, server: call.server, tool: call.tool, args: params.get("arguments"), again: params.isTrue("again"),
+		alike:  func() int { return r.countAlike(call) },
+		commit: func() error { return r.commit(call) },
+		sent:   sync.OnceFunc(func() { close(call.sent) }),
 	}
-	args := params.get("arguments")
-	if kindOf(args) != '{' {
-		return nil, from, notSentError{errors.New("a tool's arguments must be one object")}
+	defer gated.sent()
+	if ms, _ := strconv.ParseFloat(string(params.get("timeoutMs")), 64); ms > 0 && ms < float64(r.timeout.Milliseconds()) {
+		var cancel context.CancelCauseFunc
+		ctx, cancel = r.gate.people.withTimeout(ctx, time.Duration(ms*float64(time.Millisecond)), fmt.Errorf("the call timed out after %v ms", ms))
+		defer cancel(nil)
 	}
 	if call.turn != nil {
 		select {
@@ -276,71 +250,97 @@ func (r *relay) send(call *relayedCall) (result object, from resultSource, err e
 		case <-ctx.Done():
 		}
 	}
-
-	for {
-		server, err := r.view().server(call.server)
-		if err != nil {
-			return nil, from, notSentError{err}
-		}
-		from.shapes = &server.upstream.shapes
-		result, err = server.upstream.call(ctx, &toolCall{args: args, caller: r.caller, sent: sent}, func(list *toolList) (*tool, error) {
-			picked, err := r.authorize(call, server.upstream, list)
-			if err == nil {
-				from.tool = picked.name
-			}
-			return picked, err
-		})
-		// A reload may have replaced the server while the call waited for it.
-		if now, _ := r.view().server(call.server); !wasNotSent(err) || now == nil || now.upstream == server.upstream {
-			return result, from, err
-		}
+	if r.hasFailed() {
+		return nil, target{}, unsent(errAbandoned)
 	}
+	result, err := r.gate.pass(ctx, gated)
+	return result, gated.to, err
 }
 
-// authorize is the last step before a call goes out.
-func (r *relay) authorize(call *relayedCall, to *upstream, list *toolList) (*tool, error) {
-	server, err := r.view().server(call.server)
-	if err != nil {
-		return nil, err
-	}
-	if server.upstream != to {
-		return nil, errServerStopped
-	}
-	picked, err := server.allowed(list, call.tool)
-	if err != nil {
-		return nil, err
-	}
+var errAbandoned = errors.New("it was not sent, as the script had failed")
+
+func (r *relay) hasFailed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.abandoned
+}
+
+// commit keeps a report true: a call that it lists as failed never goes out.
+func (r *relay) commit(call *relayedCall) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.abandoned {
-		return nil, errors.New("it was not sent, as the script had failed")
+		return errAbandoned
 	}
 	call.outcome = outcomeUnknown
-	return picked, nil
+	return nil
 }
 
-func previewOf(req *request) string {
-	const longest = 200
-	args := req.params.get("arguments")
-	return shorten(string(args[:min(len(args), longest+1)]), longest)
-}
-
-type callOutcome string
-
-const (
-	outcomeOK      callOutcome = "ok"
-	outcomeError   callOutcome = "error"   // it failed, or provably did not run
-	outcomeUnknown callOutcome = "unknown" // it may have run
-)
-
-func outcomeOf(result object, err error) callOutcome {
-	switch {
-	case err == nil && !result.isTrue("isError"):
-		return outcomeOK
-	case err == nil || wasRefused(err) || wasNotSent(err):
-		return outcomeError
+func (r *relay) countAlike(call *relayedCall) (count int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, later := range r.calls[call.number:] {
+		if later.request != nil && later.server == call.server && later.tool == call.tool {
+			count++
+		}
 	}
-	return outcomeUnknown
+	return count
+}
+
+// errorForScript says whether a call may have run, and has the code and data of a server's refusal.
+func errorForScript(err error) error {
+	refusal, refused := errors.AsType[*rpcError](err)
+	switch {
+	case wasNotSent(err) || refused && refusal.Code == 0:
+		return errors.New(err.Error())
+	case !refused:
+		return fmt.Errorf("%v. The outcome is unknown: the call may have run, so check before repeating it", err)
+	}
+	detail, words := object{{"code", integer(refusal.Code)}}, fmt.Sprint("code ", refusal.Code)
+	if !isAbsent(refusal.Data) {
+		detail, words = append(detail, field{"data", refusal.Data}), words+", data "+shorten(string(encode(refusal.Data)), 2000)
+	}
+	return &rpcError{codeInternalError, refusal.Message + " (" + words + ")", detail.json()}
+}
+
+// withoutRepetition leaves out the text beside structured content, which would double the worker's work.
+func withoutRepetition(result object) object {
+	structured := result.get("structuredContent")
+	switch {
+	case isAbsent(structured): // Some servers send null for "none", beside their content.
+		return result
+	case saysMore(result, structured):
+		return object{{"structuredContent", structured}, {"textDiffers", jsonTrue}}
+	}
+	return object{{"structuredContent", structured}}
+}
+
+// saysMore reports whether a result's text holds a value that its structured content lacks. Long ones are judged by size.
+func saysMore(result object, structured json.RawMessage) bool {
+	const long = 4 << 10
+	if size := len(result.get("content")); size > long || len(structured) > long {
+		return size > 8*len(structured)
+	}
+	texts := slices.DeleteFunc(textsOf(result), func(text string) bool { return text == string(structured) || text == "" })
+	if len(texts) == 0 {
+		return false
+	}
+	known := valuesIn(structured)
+	return slices.ContainsFunc(texts, func(text string) bool {
+		return !slices.Contains(known, any(text)) &&
+			(!isJSON(text) || slices.ContainsFunc(valuesIn([]byte(text)), func(value any) bool { return !slices.Contains(known, value) }))
+	})
+}
+
+func valuesIn(text []byte) (values []any) {
+	for tokens := json.NewDecoder(bytes.NewReader(text)); ; {
+		token, err := tokens.Token()
+		if err != nil {
+			return values
+		} else if _, isBracket := token.(json.Delim); !isBracket {
+			values = append(values, token)
+		}
+	}
 }
 
 func reasonOf(result object, err error) string {
@@ -356,10 +356,11 @@ type callSummary struct {
 	Outcome callOutcome `json:"outcome"`
 	Count   int         `json:"count"`
 	Args    string      `json:"args,omitempty"` // of the first
+	Returns string      `json:"returns,omitempty"`
 }
 
 func (c callSummary) kind() callSummary {
-	c.Count, c.Args = 0, ""
+	c.Count, c.Args, c.Returns = 0, "", ""
 	return c
 }
 
@@ -372,28 +373,41 @@ func (r *relay) keepLog(level, text string) {
 	if len(r.lastLogs) == lines {
 		r.lastLogs = slices.Delete(r.lastLogs, 0, 1)
 	}
-	r.lastLogs = append(r.lastLogs, shorten(text, longest))
+	r.lastLogs = append(r.lastLogs, strings.Clone(shorten(text, longest)))
 }
 
-// abandon stops the calls that still wait, and adds to the report what is known now.
-func (r *relay) abandon(report *failureReport) {
+// abandon stops the calls that still wait.
+func (r *relay) abandon() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.abandoned = true
+}
+
+// account says what the script has logged and called so far.
+func (r *relay) account() *failureReport {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var runs []callSummary
+	described := map[callSummary]bool{}
 	for _, call := range r.calls {
-		summary := callSummary{call.server, call.tool, call.outcome, 1, call.args}
+		summary := callSummary{Server: call.server, Tool: call.tool, Outcome: call.outcome, Count: 1, Args: call.args}
+		if call.request != nil && !r.abandoned {
+			summary.Outcome = outcomeRunning
+		}
 		if last := len(runs) - 1; last >= 0 && runs[last].kind() == summary.kind() {
 			runs[last].Count++
 			continue
 		}
 		if call.request != nil {
-			summary.Args = previewOf(call.request)
+			summary.Args = previewOf(call.request.params.get("arguments"))
+		} else if call.shapes != nil && r.abandoned && !described[summary.kind()] {
+			summary.Returns, described[summary.kind()] = shorten(call.shapes.describe(call.ownName), 400), true
 		}
 		runs = append(runs, summary)
 	}
-	report.Logs = slices.Clone(r.lastLogs)
+	report := &failureReport{Logs: slices.Clone(r.lastLogs)}
 	report.Calls, report.OmittedCalls = boundCalls(runs)
+	return report
 }
 
 // boundCalls keeps both ends of a long list in order, and totals its middle.
@@ -434,13 +448,13 @@ func (r *relay) unawaited() string {
 	if count == 0 {
 		return ""
 	}
-	return fmt.Sprintf("The script returned with %s not awaited (%s), left to finish unseen. Put await before each call.",
+	return fmt.Sprintf("The script returned with %s not awaited (%s), left to finish unseen, unless they need approval. Put await before each call.",
 		plural(count, "tool call"), strings.Join(names, ", "))
 }
 
 func (r *relay) runParams() object {
 	var servers object
-	for _, server := range r.view().servers {
+	for _, server := range r.gate.view().servers {
 		var number int64
 		if s := server.upstream.state.Load(); s.satisfies(needScript) {
 			_, number = server.catalog(s.list)

@@ -249,6 +249,11 @@ func wantEqual[T any](t testing.TB, what string, got, want T) {
 	}
 }
 
+var runID = regexp.MustCompile(`(\\?"(?:run\\?":|resume: )\\?"|resume: \\+")[a-z2-7]{12}`)
+
+// withoutRunID puts RUN in place of a failure's random id.
+func withoutRunID(text string) string { return runID.ReplaceAllString(text, "${1}RUN") }
+
 // withPlain is a config with plainUpstream as the server "up", and these limits.
 func withPlain(limits J) J {
 	return J{"servers": J{"up": plainUpstream()}, "jsmcp": J{"limits": limits}}

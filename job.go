@@ -1,4 +1,5 @@
-// Tool calls that span several requests, and their progress.
+// Jobs. Every script is one: it runs by itself, and requests attend it, one
+// after another if it outlasts a request or has a question for a person.
 
 package main
 
@@ -7,214 +8,306 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// A scope is who calls, and what they may see.
-type scope struct {
-	preset  string
-	session sessionID
+// A front is how one request reaches its caller.
+type front struct {
 	// forModel is set over MCP, where input is forgiven, media become content
 	// and output has a budget. Programs get values whole.
 	forModel bool
 	noAudio  bool // the host's protocol version has no audio content
-	caller   *caller
-	console  func(level, text string) // if set, it gets console lines instead of the session
+	budget   int  // how many bytes a result may have; 0 for any number
+
+	host     any               // equal for the requests of one host
+	progress func(text string) // may be nil
+	// A host with forms has one of these: a legacy one is sent the form, and a modern one gets it as its answer.
+	sendForm    func(context.Context, object) (object, error)
+	answersForm bool
+
+	console func(level, text string) // if set, it gets console lines instead of the session
 }
 
-const (
-	heartbeatInterval = 500 * time.Millisecond
-	reportInterval    = 50 * time.Millisecond
-	reportsKept       = 5 // from one interval to the next; the oldest go
-)
+func (f *front) hasForms() bool { return f.sendForm != nil || f.answersForm }
 
-func progressToken(r *request) json.RawMessage {
-	if token := r.params.child("_meta").get("progressToken"); !isAbsent(token) {
-		return token
+// A visit is one request for one of the five tools.
+type visit struct {
+	*front
+	ctx     context.Context
+	scope   scope
+	session *session
+	config  *config
+}
+
+type job struct {
+	id      string
+	scope   scope
+	session *session
+	people  *inquiry
+	cancel  context.CancelCauseFunc
+
+	relay      atomic.Pointer[relay] // nil once it has ended
+	turn       atomic.Pointer[turns] // where it holds a turn, if it does
+	attendant  atomic.Pointer[front] // who gets its progress
+	background atomic.Bool           // no request's end cancels it, and it can be asked for by id
+
+	done   chan struct{}
+	ending // set before done closes
+}
+
+// report passes on a server's progress.
+func (j *job) report(text string) {
+	if f := j.attendant.Load(); f != nil && f.progress != nil {
+		f.progress(text)
+	}
+}
+
+// lostReply tells a session what became of a script whose request was cancelled.
+func (j *job) lostReply() string {
+	switch {
+	case !closedWithin(j.done, 2*time.Second):
+		return "An earlier script was cancelled by the host, and may have made calls."
+	case j.failure == nil:
+		return "An earlier script was cancelled by the host, but had already finished, so all its calls were made."
+	case j.failure.Run == "":
+		return ""
+	}
+	made := failureReport{Calls: j.failure.Calls, OmittedCalls: j.failure.OmittedCalls}
+	return fmt.Sprintf("An earlier script was cancelled by the host, perhaps for taking too long. Its calls: %s. "+
+		"To finish it without repeating them, send it again with {resume: %q, background: true}.",
+		asObject(made.within(3000)).without("error").json(), j.failure.Run)
+}
+
+// A pausedCall is a request of a modern host that was answered with a form.
+type pausedCall struct {
+	job   *job
+	scope scope
+	asked *question
+	wait  time.Duration
+}
+
+const questionKey = "question"
+
+// jobs has the scripts of a process.
+type jobs struct {
+	scriptTurns, jobTurns *turns
+	active                atomic.Int64
+
+	mu       sync.Mutex
+	running  map[shelfID]*job // those in the background
+	finished shelf[*job]
+	// paused is by requestState, which is random and works once, so there is nothing in it to tamper with.
+	paused shelf[pausedCall]
+}
+
+func newJobs(current func() limits) *jobs {
+	return &jobs{
+		scriptTurns: newTurns(func() int { return current().concurrentScripts }),
+		jobTurns:    newTurns(func() int { return current().jobs }),
+		running:     map[shelfID]*job{},
+		finished:    shelf[*job]{most: 1000, mostBytes: 128 * megabyte, lifetime: time.Hour},
+		paused:      shelf[pausedCall]{most: 256, lifetime: time.Hour},
+	}
+}
+
+// start runs work, which is given the way to wait for its turn.
+func (all *jobs) start(j *job, work func(awaitTurn func(context.Context) error) ending) {
+	awaitTurn := func(ctx context.Context) error {
+		if j.turn.Load() != nil {
+			return nil
+		} else if !all.scriptTurns.take(ctx, j.scope.key) {
+			return fmt.Errorf("%w before it started, as %s were running (jsmcp.limits.concurrent_scripts)",
+				context.Cause(ctx), plural(all.scriptTurns.most(), "other script"))
+		}
+		j.turn.Store(all.scriptTurns)
+		return nil
+	}
+	all.active.Add(1)
+	go func() {
+		defer all.active.Add(-1)
+		j.ending = work(awaitTurn)
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		if held := j.turn.Swap(nil); held != nil {
+			held.giveBack(j.scope.key)
+		}
+		if id := (shelfID{j.scope.key, j.id}); j.background.Load() {
+			delete(all.running, id)
+			all.finished.put(id, j, len(j.value)+len(j.media)+len(encode(j.failure)))
+		}
+		j.relay.Store(nil)
+		close(j.done)
+	}()
+}
+
+// detach puts a job in the background. Such jobs have turns of their own, and so leave the others free.
+func (all *jobs) detach(j *job) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	switch {
+	case j.background.Load():
+		return nil
+	case isClosed(j.done):
+		return errScriptEnded
+	case !all.jobTurns.tryTake(j.scope.key):
+		return fmt.Errorf("%s are running already (jsmcp.limits.jobs); wait for one, or cancel one", plural(all.jobTurns.most(), "job"))
+	}
+	if held := j.turn.Swap(all.jobTurns); held != nil {
+		held.giveBack(j.scope.key)
+	}
+	j.background.Store(true)
+	all.running[shelfID{j.scope.key, j.id}] = j
+	return nil
+}
+
+func (all *jobs) find(sc scope, id string) (*job, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	j := all.running[shelfID{sc.key, id}]
+	if j == nil {
+		j, _ = all.finished.get(shelfID{sc.key, id})
+	}
+	if j == nil || j.scope.preset != sc.preset {
+		return nil, fmt.Errorf("there is no job %q. Jobs end with jsmcp, and a result is kept for an hour; check what has been done before running it again", shorten(id, 100))
+	}
+	return j, nil
+}
+
+// attend waits on behalf of one request: for the job's end, for a question
+// that its caller must hear of, or in the background for so long.
+func (all *jobs) attend(v visit, j *job, wait time.Duration) object {
+	j.attendant.Store(v.front)
+	defer j.attendant.CompareAndSwap(v.front, nil)
+	// Whatever the job has read may be in the reply.
+	defer func() { v.session.noteCalls(j.session.calledSoFar()...) }()
+	var waited <-chan time.Time
+	if j.background.Load() {
+		waited = time.After(wait)
+	}
+	for {
+		q, changed := j.people.watch()
+		if q != nil && q.ctx.Err() == nil {
+			if reply := all.put(v, j, q, wait); reply != nil {
+				return reply
+			}
+		}
+		select {
+		case <-changed:
+			continue
+		case <-waited:
+		case <-j.done:
+		case <-v.ctx.Done():
+		}
+		if v.ctx.Err() != nil && !j.background.Load() {
+			j.cancel(context.Cause(v.ctx))
+			v.session.leaveNotice(v.scope.preset, j.lostReply)
+			<-j.done
+		}
+		if r := j.relay.Load(); r != nil && !isClosed(j.done) {
+			return statusOf(v, j, r)
+		}
+		<-j.done
+		return present(v, j.ending)
+	}
+}
+
+// put brings a question before a person. It returns a reply if that takes one.
+func (all *jobs) put(v visit, j *job, q *question, wait time.Duration) object {
+	switch byForm := q.call == nil || !v.config.askInTerminal; {
+	case byForm && v.answersForm:
+		state := rand.Text()
+		all.paused.put(shelfID{v.scope.key, state}, pausedCall{j, v.scope, q, wait}, 0)
+		request := object{{"method", quote(methodElicit)}, {"params", q.form.with("mode", quote("form")).json()}}
+		return object{{"resultType", quote("input_required")}, {"inputRequests", object{{questionKey, request.json()}}.json()}, {"requestState", quote(state)}}
+	case byForm && v.sendForm != nil:
+		ctx, cancel := context.WithCancel(q.ctx)
+		defer cancel()
+		defer context.AfterFunc(v.ctx, cancel)() // The question then waits for another request.
+		if answer, err := v.sendForm(ctx, q.form); err == nil {
+			q.answer(answer)
+		} else if ctx.Err() == nil {
+			q.close(fmt.Errorf("the host could not ask the user: %v", err))
+		}
+	case q.call == nil || q.told.Load():
+	case q.noDesk != nil:
+		q.close(fmt.Errorf("jsmcp approve cannot be reached: %w", q.noDesk))
+	default:
+		if err := all.detach(j); err != nil {
+			q.close(err)
+		} else if r := j.relay.Load(); r != nil {
+			return statusOf(v, j, r)
+		}
 	}
 	return nil
 }
 
-// A progress holds one call's reports until they are sent.
-type progress struct {
-	mu      sync.Mutex
-	waiting []string
-	timer   *time.Timer // set while a request listens
-}
-
-func (p *progress) add(text string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.waiting) == 0 && p.timer != nil {
-		p.timer.Reset(reportInterval)
-	}
-	p.waiting = append(p.waiting[max(0, len(p.waiting)-reportsKept+1):], text)
-}
-
-// take returns the waiting reports, and sets the next heartbeat or ends them.
-func (p *progress) take(last bool) (reports []string, listening bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.timer == nil {
-		return nil, false
-	}
-	if p.timer.Reset(heartbeatInterval); last {
-		p.timer.Stop()
-		p.timer = nil
-	}
-	reports, p.waiting = p.waiting, nil
-	return reports, true
-}
-
-// sendTo sends progress to a request that asked for it. After finish returns
-// no more is sent, so the answer can follow.
-func (p *progress) sendTo(r *request) (finish func()) {
-	token, began := progressToken(r), time.Now()
-	if token == nil {
-		return func() {}
-	}
-	var sending sync.Mutex
-	count := 0 // Upstreams count in their own units, and ours must rise.
-	send := func(last bool) {
-		sending.Lock()
-		defer sending.Unlock()
-		reports, listening := p.take(last)
-		if reports == nil && listening && !last {
-			reports = []string{fmt.Sprintf("running for %.1f s", time.Since(began).Seconds())}
-		}
-		for _, text := range reports {
-			count++
-			r.notify(methodProgress, object{{"progressToken", token}, {"progress", integer(count)}, {"message", quote(text)}})
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.timer = time.AfterFunc(heartbeatInterval, func() { send(false) })
-	return func() { send(true) }
-}
-
-const (
-	maxPausedCalls = 256
-	pausedLifetime = 15 * time.Minute
-	questionKey    = "question"
-)
-
-// A pausableCall is a tool call that may span several requests.
-type pausableCall struct {
-	owner     scope
-	reports   *progress
-	cancel    context.CancelCauseFunc
-	questions chan question
-	asked     question // while paused
-
-	done   chan struct{}
-	result object // set before done closes
-	err    error
-}
-
-type question struct {
-	form   object
-	answer chan object // has room for one
-}
-
-// pausedCalls are known by requestState, which is random and works once, so
-// there is nothing in it to tamper with. The zero value is ready.
-type pausedCalls struct {
-	mu    sync.Mutex
-	calls map[string]*pausableCall
-}
-
-func (p *pausedCalls) begin(r *request, sc scope, reports *progress, run func(context.Context) (object, error)) (object, error) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	c := &pausableCall{owner: sc, reports: reports, cancel: cancel, questions: make(chan question), done: make(chan struct{})}
-	sc.caller.elicit = c.ask
-	go func() {
-		defer cancel(nil)
-		c.result, c.err = run(ctx)
-		close(c.done)
-	}()
-	return p.attend(r, c)
-}
-
-func (c *pausableCall) ask(ctx context.Context, form object) (object, error) {
-	q := question{form, make(chan object, 1)}
-	for questions := c.questions; ; questions = nil {
-		select {
-		case questions <- q:
-		case answer := <-q.answer:
-			return answer, nil
-		case <-c.done:
-			return nil, errClosed
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-}
-
-// attend waits on behalf of one request, for the result or the next question.
-func (p *pausedCalls) attend(r *request, c *pausableCall) (object, error) {
-	defer c.reports.sendTo(r)()
-	defer context.AfterFunc(r.ctx, func() { c.cancel(context.Cause(r.ctx)) })()
-	for {
-		select {
-		case <-c.done:
-			return c.result, c.err
-		case c.asked = <-c.questions:
-			if result := p.pause(c); result != nil {
-				return result, nil
-			}
-		}
-	}
-}
-
-// pause returns the result that asks c's question. With no room it declines
-// the question, and returns nil.
-func (p *pausedCalls) pause(c *pausableCall) object {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.calls) >= maxPausedCalls {
-		c.asked.answer <- object{{"action", quote("decline")}}
-		return nil
-	}
-	if p.calls == nil {
-		p.calls = map[string]*pausableCall{}
-	}
-	state := rand.Text()
-	p.calls[state] = c
-	time.AfterFunc(pausedLifetime, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.calls, state)
-	})
-	request := object{{"method", quote(methodElicit)}, {"params", c.asked.form.with("mode", quote("form")).json()}}
-	return object{
-		{"resultType", quote("input_required")},
-		{"inputRequests", object{{questionKey, request.json()}}.json()},
-		{"requestState", quote(state)},
-	}
-}
-
-func (p *pausedCalls) take(state string, sc scope) *pausableCall {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	c := p.calls[state]
-	if c == nil || c.owner.preset != sc.preset || c.owner.session != sc.session {
-		return nil
-	}
-	delete(p.calls, state)
-	return c
-}
-
-func (p *pausedCalls) resume(r *request, sc scope) (object, error) {
-	c := p.take(r.params.text("requestState"), sc)
-	if c == nil {
+// answer takes a modern host's retry, and goes on with the same script.
+func (all *jobs) answer(v visit, state string, responses object) (object, error) {
+	id := shelfID{v.scope.key, state}
+	paused, _ := all.paused.get(id)
+	if paused.scope != v.scope || !all.paused.remove(id) {
 		return nil, rpcErrorf(codeInvalidParams, "this requestState is unknown, used or expired. Its script may have run in part: inspect outside state before retrying")
 	}
-	if answer := r.params.child("inputResponses").child(questionKey); answer != nil {
-		c.asked.answer <- answer
-	} else if again := p.pause(c); again != nil {
-		return again, nil
+	if answer := responses.child(questionKey); answer != nil {
+		paused.asked.answer(answer)
 	}
-	return p.attend(r, c)
+	return all.attend(v, paused.job, paused.wait), nil
+}
+
+// metaJob marks a job's status, which a script's own value could look like.
+const metaJob = "jsmcp/job"
+
+type jobStatus struct {
+	Job     string        `json:"job"`
+	Status  string        `json:"status"`
+	Waiting []waitingCall `json:"waiting,omitempty"`
+	Calls   []callSummary `json:"calls"`
+	Logs    []string      `json:"logs"`
+	Hint    string        `json:"hint"`
+}
+
+func statusOf(v visit, j *job, r *relay) object {
+	account := r.account()
+	account.within(v.budget / 2)
+	status := jobStatus{Job: j.id, Status: "running", Calls: append([]callSummary{}, account.Calls...), Logs: append([]string{}, account.Logs...)}
+	status.Hint = fmt.Sprintf("Call execute_code({job: %q}) to wait for it. Do not send the script again.", j.id)
+	if q, _ := j.people.watch(); q != nil && q.call != nil && q.ctx.Err() == nil {
+		q.told.Store(true)
+		status.Status, status.Waiting = "waiting", []waitingCall{{ID: q.call.ID, Server: q.call.Server, Tool: q.call.Tool}}
+		status.Hint = "A call needs approval, which only the user may give. Ask them to run `jsmcp approve` in a terminal. " + status.Hint
+	}
+	return append(jsonResult(encode(status)), field{"_meta", object{{metaJob, jsonTrue}}.json()})
+}
+
+// present turns an ending into the result for one caller, and leaves its value in that caller's session.
+func present(v visit, e ending) object {
+	var notices []json.RawMessage
+	budget := v.budget
+	if v.ctx.Err() == nil { // or they would be lost too
+		for _, notice := range slices.Concat(e.notices, v.session.takeNotices(v.scope.preset)) {
+			notices, budget = append(notices, textBlock(notice)), max(budget-len(notice), v.budget/2)
+		}
+	}
+	keep := func(name string) bool {
+		return v.session.keep(storedName{v.scope.preset, name}, e.value, v.config.limits.state)
+	}
+	if e.value != nil {
+		keep("last")
+	}
+	switch {
+	case e.failure != nil:
+		report := *e.failure
+		return append(jsonResult(report.within(budget), notices...), field{"isError", jsonTrue})
+	case !v.forModel:
+		return wholeResult(e.value, notices)
+	}
+	value, media := extractMedia(e.value, e.media, v.noAudio, budget > 0)
+	value = wellFormed(value)
+	if whole := wrapValue(value); budget == 0 || len(whole) <= budget {
+		return jsonResult(whole, append(notices, media...)...)
+	}
+	return jsonResult(truncated(value, budget, keep("truncated")), append(notices, media...)...)
 }

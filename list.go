@@ -82,6 +82,11 @@ func parseToolNames(value json.RawMessage) (names []string, ok bool) {
 // isNarrow reports whether the call asks for some tools rather than all.
 func (q listQuery) isNarrow() bool { return q.words != "" || len(q.tools) > 0 }
 
+// names reports whether the call asks for this server, or for one of its tools.
+func (q listQuery) names(server string) bool {
+	return q.server != "" || slices.ContainsFunc(q.tools, func(name string) bool { return strings.HasPrefix(name, server+".") })
+}
+
 // pick returns the tools named and then those found, and notes on what it missed.
 func (q listQuery) pick(all []serverTool) (picked []serverTool, notes []string) {
 	if !q.isNarrow() {
@@ -171,9 +176,11 @@ const (
 // A listedServer is one server as a preset sees it now.
 type listedServer struct {
 	name, instructions string
-	down               string             // why it has no tools now, or ""
-	catalog            *catalog           // never nil
-	learned            func(*tool) string // the shape that a tool has returned so far, or ""
+	down               string // why it has no tools now, or ""
+	starting           bool
+	catalog            *catalog                  // never nil
+	caution            func(*exposedTool) string // what the rules may do to its calls, or ""
+	learned            func(*tool) string        // the shape that a tool has returned so far, or ""
 }
 
 // A serverListing is one server's part of the structured content.
@@ -195,102 +202,154 @@ type toolListing struct {
 	OutputSchema json.RawMessage `json:"outputSchema,omitempty"`
 	Annotations  json.RawMessage `json:"annotations,omitempty"`
 	Returns      string          `json:"returns,omitempty"`
+	Rules        string          `json:"rules,omitempty"`
 }
 
-// answer lists servers, which is the one that q names or else all of the preset.
-func (q listQuery) answer(servers []listedServer) (text string, structured json.RawMessage, err error) {
+// A listing is one answer in the making.
+type listing struct {
+	listQuery
+	servers []listedServer // the one that the query names, or else all of the preset
+	scripts []*exposedTool
+	budget  int // of the text; 0 for none
+	// introduced has the instructions that this session has seen, and gains those shown now. It may be nil.
+	introduced map[string]string
+}
+
+// listedTools is the structured content, unless one server stands alone.
+type listedTools struct {
+	Servers []*serverListing `json:"servers"`
+	Scripts []string         `json:"scripts,omitempty"`
+	Notes   []string         `json:"notes,omitempty"`
+}
+
+func (l listing) answer() (text string, structured json.RawMessage, err error) {
 	var all []serverTool
-	byName := map[string]listedServer{}
-	for _, server := range servers {
-		if q.server != "" && server.down != "" && len(server.catalog.tools) == 0 {
+	for _, server := range l.servers {
+		if l.server != "" && server.down != "" && len(server.catalog.tools) == 0 {
 			return "", nil, errors.New(server.down)
 		}
-		byName[server.name] = server
 		for _, t := range server.catalog.tools {
 			all = append(all, serverTool{server.name, t})
 		}
 	}
-	picked, notes := q.pick(all)
-
-	// A server is introduced just before its first tool, so the order of a search holds.
-	var blocks []string
-	listings := []*serverListing{}
-	listed := map[string]*serverListing{}
-	introduce := func(server listedServer) {
-		listing := &serverListing{Name: server.name, Instructions: server.instructions, Error: server.down, Tools: []any{}}
-		listings, listed[server.name] = append(listings, listing), listing
-		blocks = append(blocks, introductionOf(server)...)
+	for _, script := range l.scripts {
+		all = append(all, serverTool{"", script})
 	}
-	for _, t := range picked {
-		if listed[t.server] == nil {
-			introduce(byName[t.server])
-		}
-		block, entry := q.show(byName[t.server], t.exposedTool)
-		blocks = append(blocks, block)
-		listed[t.server].Tools = append(listed[t.server].Tools, entry)
-	}
-	for _, server := range servers {
-		if listed[server.name] == nil && (server.down != "" || q.server != "" || !q.isNarrow()) {
-			introduce(server)
-		}
-	}
-
-	if len(servers) == 0 {
+	picked, notes := l.pick(all)
+	if len(l.servers) == 0 {
 		notes = append(notes, "This preset has no servers. Add one to jsmcp's config.")
 	}
-	usage, gap := callingNote, "\n\n"
-	if q.detail == detailIndex {
-		usage, gap = indexNote, "\n"
-	}
-	withUsage := notes
-	if len(picked) > 0 {
-		withUsage = append(slices.Clip(notes), usage)
-	}
-	if len(withUsage) > 0 {
-		blocks = slices.Insert(blocks, 0, strings.Join(commentLines(strings.Join(withUsage, "\n")), "\n"))
-	}
-	text = strings.Join(blocks, gap)
 
-	if q.detail == detailSchemas && q.server != "" && len(listings) == 1 {
-		only := listings[0]
+	text, listed := l.show(picked, notes)
+	if l.budget > 0 && len(text) > l.budget {
+		text = l.indexWithinBudget(picked, notes)
+	} else if l.introduced != nil {
+		for _, server := range listed.Servers {
+			l.introduced[server.Name] = server.Instructions
+		}
+	}
+	if l.detail == detailSchemas && l.server != "" && len(listed.Servers) == 1 {
+		only := listed.Servers[0]
 		only.Server, only.Name, only.Notes = only.Name, "", notes
 		return text, encode(only), nil
 	}
-	return text, encode(struct {
-		Servers []*serverListing `json:"servers"`
-		Notes   []string         `json:"notes,omitempty"`
-	}{listings, withUsage}), nil
+	return text, encode(listed), nil
 }
 
-// show returns one tool as text and as structured content.
-func (q listQuery) show(server listedServer, t *exposedTool) (text string, entry any) {
-	if q.detail == detailIndex {
-		text = indexLineOf(server.name, t)
+// show introduces a server just before its first tool, so that the order of a search holds.
+func (l listing) show(picked []serverTool, notes []string) (text string, listed listedTools) {
+	usage, gap := callingNote, "\n\n"
+	if l.detail == detailIndex {
+		usage, gap = indexNote, "\n"
+	}
+	var blocks []string
+	if listed.Servers, listed.Notes = []*serverListing{}, notes; len(picked) > 0 {
+		listed.Notes = append(slices.Clip(notes), usage)
+	}
+	if len(listed.Notes) > 0 {
+		blocks = append(blocks, strings.Join(commentLines(strings.Join(listed.Notes, "\n")), "\n"))
+	}
+	byName, listings := map[string]listedServer{}, map[string]*serverListing{}
+	for _, server := range l.servers {
+		byName[server.name] = server
+	}
+	introduce := func(server listedServer) {
+		listings[server.name] = &serverListing{Name: server.name, Instructions: server.instructions, Error: server.down, Tools: []any{}}
+		listed.Servers, blocks = append(listed.Servers, listings[server.name]), append(blocks, l.introductionOf(server)...)
+	}
+	for _, t := range picked {
+		if t.server == "" {
+			line := schemaType{text: fmt.Sprintf("execute_code({script: %q, data})", t.name), note: commentText("saved script: " + t.upstream.description)}.String()
+			blocks, listed.Scripts = append(blocks, line), append(listed.Scripts, line)
+			continue
+		} else if listings[t.server] == nil {
+			introduce(byName[t.server])
+		}
+		block, entry := l.showTool(byName[t.server], t.exposedTool)
+		blocks, listings[t.server].Tools = append(blocks, block), append(listings[t.server].Tools, entry)
+	}
+	for _, server := range l.servers {
+		if listings[server.name] == nil && (server.down != "" || l.server != "" || !l.isNarrow()) {
+			introduce(server)
+		}
+	}
+	return strings.Join(blocks, gap), listed
+}
+
+// indexWithinBudget stands in for a text that is too long.
+func (l listing) indexWithinBudget(picked []serverTool, notes []string) string {
+	l.detail, l.servers = detailIndex, slices.Clone(l.servers)
+	for i := range l.servers {
+		l.servers[i].instructions = shorten(l.servers[i].instructions, l.budget/8/len(l.servers))
+	}
+	const advice = `Ask for less: list_tools({query: "words"}), or ({tools: ["server.tool"]}).`
+	text, _ := l.show(picked, append([]string{"The whole answer is too long, so this is an index. " + advice}, notes...))
+	if len(text) <= l.budget {
+		return text
+	}
+	end := fmt.Sprintf("// The index is cut here; there are %s in all. %s", plural(len(picked), "tool"), advice)
+	return text[:strings.LastIndexByte(text[:l.budget-len(end)], '\n')+1] + end
+}
+
+// showTool returns one tool as text and as structured content.
+func (l listing) showTool(server listedServer, t *exposedTool) (text string, entry any) {
+	upstream, learned, caution := t.upstream, "", ""
+	if server.caution != nil {
+		caution = server.caution(t)
+	}
+	if l.detail == detailIndex {
+		if text = indexLineOf(server.name, t); caution != "" {
+			text += " /* " + caution + " */"
+		}
 		return text, text
 	}
-	upstream, learned := t.upstream, ""
 	if isAbsent(upstream.outputSchema) && server.learned != nil {
 		learned = server.learned(upstream)
 	}
-	text = signatureOf(server.name, t, learned)
-	if q.detail == detailSignatures {
+	if text = signatureOf(server.name, t, learned); caution != "" {
+		text = "// Rules: " + caution + "\n" + text
+	}
+	if l.detail == detailSignatures {
 		return text, text
 	}
 	return text, toolListing{
 		t.name, t.alias, upstream.title, upstream.description,
-		upstream.inputSchema, upstream.outputSchema, upstream.annotations, learned,
+		upstream.inputSchema, upstream.outputSchema, upstream.annotations, learned, caution,
 	}
 }
 
 // introductionOf is what the text says of a server itself: at most one block.
-func introductionOf(server listedServer) []string {
+func (l listing) introductionOf(server listedServer) []string {
 	var about string
-	if server.down != "" {
+	switch {
+	case server.starting:
+		about = server.name + " is still starting. To wait for it, ask for it by name.\n"
+	case server.down != "":
 		about = server.name + " is down: " + server.down + "\n"
-	} else if len(server.catalog.tools) == 0 {
+	case len(server.catalog.tools) == 0:
 		about = server.name + " has no tools.\n"
 	}
-	if strings.TrimSpace(server.instructions) != "" {
+	if seen := l.isNarrow() && l.introduced[server.name] == server.instructions; !seen && strings.TrimSpace(server.instructions) != "" {
 		about += "Instructions from " + server.name + ":\n" + server.instructions
 	}
 	if about == "" {

@@ -114,11 +114,11 @@ func TestInstructionsComeWithAServersTools(t *testing.T) {
 		if q.server != "" {
 			servers = servers[:1]
 		}
-		text, structured, _ := q.answer(servers)
+		text, structured, _ := listing{listQuery: q, servers: servers}.answer()
 		wantContains(t, text, "// Instructions from s0:\n// Be kind.\n// other.forged()\n")
 		wantContains(t, string(structured), `"instructions":"Be kind.\nother.forged()"`)
 	}
-	text, _, _ := listQuery{detail: detailSignatures, words: "zebra"}.answer(servers)
+	text, _, _ := listing{listQuery: listQuery{detail: detailSignatures, words: "zebra"}, servers: servers}.answer()
 	wantLacks(t, text, "Be kind")
 }
 
@@ -145,7 +145,7 @@ func BenchmarkListTools(b *testing.B) {
 		} {
 			b.Run(fmt.Sprint(name, "/", 20*toolsEach), func(b *testing.B) {
 				for b.Loop() {
-					q.answer(servers)
+					listing{listQuery: q, servers: servers}.answer()
 				}
 			})
 		}

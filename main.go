@@ -17,18 +17,22 @@ type command struct {
 	name    string
 	operand string // its one optional positional, as help shows it
 	summary string
-	flags   []string
+	flags   string
 	run     func(context.Context, *options) error
 }
 
 var commands = []command{
-	{"run", "[preset]", "serve MCP on stdio", []string{"profile", "config", "port"}, runStdio},
-	{"server", "[preset]", "serve many hosts as a daemon", []string{"profile", "all-profiles", "config", "port", "bind"}, runServer},
-	{"client", "[preset]", "bridge stdio to a daemon", []string{"profile", "host", "port", "session-id"}, runClient},
-	{"status", "[server]", "show a daemon's servers", []string{"profile", "tools", "json", "host", "port"}, runStatus},
-	{"auth", "[server]", "log in to a remote server, or list them", []string{"no-browser", "logout", "config"}, runAuth},
-	{"exec", "CODE | -", "run one script; through a daemon if given --host or --port", []string{"f", "data", "timeout", "profile", "config", "host", "port"}, runExec},
-	{"check", "[server]", "validate the config, start its servers and report", []string{"profile", "tools", "json", "config"}, runCheck},
+	{"run", "[preset]", "serve MCP on stdio", "profile config port", runStdio},
+	{"server", "[preset]", "serve many hosts as a daemon", "profile all-profiles config port bind tls-cert tls-key", runServer},
+	{"client", "[preset]", "bridge stdio to a daemon", "profile host port url session-id", runClient},
+	{"status", "[server]", "show a daemon's servers", "profile tools json host port url", runStatus},
+	{"reload", "", "have a daemon read its config again", "host port url", runReload},
+	{"restart", "SERVER", "have a daemon restart one server", "host port url", runRestart},
+	{"auth", "[server]", "log in to a remote server, or list them", "no-browser logout config", runAuth},
+	{"exec", "CODE | -", "run one script; through a daemon if given --host, --port or --url", "f script data timeout profile config host port url", runExec},
+	{"check", "[server]", "validate the config, start its servers and report", "profile tools call args json config", runCheck},
+	{"approve", "[ID]", "answer the calls that wait for you", "list json", runApprove},
+	{"audit", "", "show the latest scripts and calls", "n json config", runAudit},
 }
 
 func main() {
@@ -94,8 +98,13 @@ func runCommandLine(ctx context.Context, args []string) error {
 		fmt.Print(commands[i].help(o))
 		return nil
 	}
-	if err := o.fit(commands[i].name, commands[i].operand, commands[i].flags); err != nil {
+	if err := o.fit(commands[i].name, commands[i].operand, strings.Fields(commands[i].flags)); err != nil {
 		return err
+	}
+	if name != "server" && !signal.Ignored(syscall.SIGHUP) { // It has a daemon reload, and nohup ignores it.
+		var restore func()
+		ctx, restore = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer restore()
 	}
 	return commands[i].run(ctx, o)
 }
@@ -111,7 +120,7 @@ func generalHelp() string {
 
 func (c command) help(o *options) string {
 	text := fmt.Sprintf("Usage: jsmcp %s %s [flags]\n\n%s.\n\nFlags:\n", c.name, c.operand, strings.ToUpper(c.summary[:1])+c.summary[1:])
-	for _, name := range c.flags {
+	for name := range strings.FieldsSeq(c.flags) {
 		text += o.describe(name)
 	}
 	return text

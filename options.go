@@ -8,7 +8,10 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -19,19 +22,25 @@ type options struct {
 	operands []string
 	operand  string // the command's one positional, or ""
 
-	preset      string // "" unless one was given
-	config      string
-	bind, host  string
-	port        int
-	sessionID   string
-	allProfiles bool
-	tools, json bool
-	noBrowser   bool
-	logout      bool
-	file, data  string
-	timeoutMs   int
-	help        bool
-	version     bool
+	preset          string // "" unless one was given
+	config          string
+	bind, host      string
+	url             string
+	tlsCert, tlsKey string
+	script          string
+	call, args      string
+	list            bool
+	count           int
+	port            int
+	sessionID       string
+	allProfiles     bool
+	tools, json     bool
+	noBrowser       bool
+	logout          bool
+	file, data      string
+	timeoutMs       int
+	help            bool
+	version         bool
 }
 
 // A usageError is a wrong command line, which exits with 2.
@@ -56,6 +65,14 @@ func (o *options) define() {
 	f.StringVar(&o.file, "f", "", "read the script from `FILE`")
 	f.StringVar(&o.data, "data", "", "the script's global data, as `JSON`")
 	f.IntVar(&o.timeoutMs, "timeout", defaultTimeoutMs, "the script's time limit in `MS`")
+	f.StringVar(&o.url, "url", "", "the daemon's `URL`, such as https://HOST:PORT")
+	f.StringVar(&o.tlsCert, "tls-cert", "", "serve TLS with the certificate in this `FILE`")
+	f.StringVar(&o.tlsKey, "tls-key", "", "the certificate's key `FILE`")
+	f.StringVar(&o.script, "script", "", "run the saved script of this `NAME`")
+	f.StringVar(&o.call, "call", "", "print what the rules decide for `SERVER.TOOL`, sending nothing")
+	f.StringVar(&o.args, "args", "{}", "that call's arguments, as `JSON`")
+	f.BoolVar(&o.list, "list", false, "only list the questions that wait")
+	f.IntVar(&o.count, "n", 50, "show the last `N` lines")
 	f.BoolVar(&o.help, "help", false, "")
 	f.BoolVar(&o.help, "h", false, "")
 	f.BoolVar(&o.version, "version", false, "")
@@ -104,6 +121,10 @@ func (o *options) fit(command, operand string, flags []string) (err error) {
 		return err
 	case len(o.operands) > 1:
 		return usageErrorf("%s takes one argument, and %q is a second. See jsmcp %[1]s --help", command, shorten(o.operands[1], 100))
+	case operand == "" && len(o.operands) > 0:
+		return usageErrorf("%s takes no argument. See jsmcp %[1]s --help", command)
+	case o.url != "" && (o.given("host") || o.given("port") || o.daemonURL().Host == ""):
+		return usageErrorf("--url takes a URL such as https://HOST:PORT, in place of --host and --port")
 	case o.port < 0 || o.port > 65535:
 		return usageErrorf("--port must be from 0 to 65535")
 	case operand != "[preset]" || o.operand == "":
@@ -115,6 +136,18 @@ func (o *options) fit(command, operand string, flags []string) (err error) {
 	return nil
 }
 
+// daemonURL has no host if --url is not valid.
+func (o *options) daemonURL() url.URL {
+	if o.url == "" {
+		return url.URL{Scheme: "http", Host: net.JoinHostPort(strings.Trim(o.host, "[]"), strconv.Itoa(o.port))}
+	}
+	given, err := url.Parse(o.url)
+	if err != nil || given.Scheme != "http" && given.Scheme != "https" || given.RawQuery != "" {
+		return url.URL{}
+	}
+	return url.URL{Scheme: given.Scheme, Host: given.Host, Path: strings.TrimSuffix(strings.TrimSuffix(given.Path, "/"), "/mcp")}
+}
+
 func dashed(name string) string { return "--"[:min(len(name), 2)] + name }
 
 // describe is one flag's line of help.
@@ -124,7 +157,7 @@ func (o *options) describe(name string) string {
 	if f.DefValue != "" && f.DefValue != "false" {
 		usage += " (default " + f.DefValue + ")"
 	}
-	return fmt.Sprintf("  %-17s %s\n", strings.TrimSpace(dashed(name)+" "+value), usage)
+	return fmt.Sprintf("  %-19s %s\n", strings.TrimSpace(dashed(name)+" "+value), usage)
 }
 
 func (o *options) presetOrDefault() string { return cmp.Or(o.preset, defaultPreset) }

@@ -270,6 +270,8 @@ func takesNoLess(keyword string, was, is any) bool {
 	case "required":
 		names, _ := is.([]any)
 		return !slices.ContainsFunc(names, func(name any) bool { return !slices.Contains(was.([]any), name) })
+	case "default": // It depends on other arguments now, and the transcripts hold what leaving it out does.
+		return is == nil
 	case "maximum":
 		before, _ := was.(json.Number).Float64()
 		bound, _ := is.(json.Number)

@@ -93,6 +93,22 @@ func (r *rule) names(globs []selector, tool subject) bool {
 	return false
 }
 
+// doubts words what in the rule fits none of a preset's tools.
+func (r *rule) doubts(preset string, tools []subject) (doubts []string) {
+	if r.presets != nil && !slices.Contains(r.presets, preset) {
+		return nil
+	}
+	for _, glob := range slices.Concat(r.tools, r.after) {
+		if !slices.ContainsFunc(tools, func(t subject) bool { return r.names([]selector{glob}, t) }) {
+			doubts = append(doubts, fmt.Sprintf("this rule's %s fits no tool of the preset %q", glob.source, preset))
+		}
+	}
+	if doubts == nil && !slices.ContainsFunc(tools, func(t subject) bool { return r.concerns(preset, t) }) {
+		return []string{fmt.Sprintf("this rule fits no tool of the preset %q", preset)}
+	}
+	return doubts
+}
+
 // caution says what the rules may do to a tool's calls, or is "" if they always allow them.
 func (rules ruleList) caution(preset string, tool subject) string {
 	may := map[verdict]bool{}

@@ -5,11 +5,84 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 )
+
+const (
+	heartbeatInterval = 500 * time.Millisecond
+	reportInterval    = 50 * time.Millisecond
+	reportsKept       = 5 // from one interval to the next; the oldest go
+)
+
+func progressToken(r *request) json.RawMessage {
+	if token := r.params.child("_meta").get("progressToken"); !isAbsent(token) {
+		return token
+	}
+	return nil
+}
+
+// A progress holds one call's reports until they are sent.
+type progress struct {
+	mu      sync.Mutex
+	waiting []string
+	timer   *time.Timer // set while a request listens
+}
+
+func (p *progress) add(text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.waiting) == 0 && p.timer != nil {
+		p.timer.Reset(reportInterval)
+	}
+	p.waiting = append(p.waiting[max(0, len(p.waiting)-reportsKept+1):], text)
+}
+
+// take returns the waiting reports, and sets the next heartbeat or ends them.
+func (p *progress) take(last bool) (reports []string, listening bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.timer == nil {
+		return nil, false
+	}
+	if p.timer.Reset(heartbeatInterval); last {
+		p.timer.Stop()
+		p.timer = nil
+	}
+	reports, p.waiting = p.waiting, nil
+	return reports, true
+}
+
+// sendTo sends progress to a request that asked for it. After finish returns
+// no more is sent, so the answer can follow.
+func (p *progress) sendTo(r *request) (finish func()) {
+	token, began := progressToken(r), time.Now()
+	if token == nil {
+		return func() {}
+	}
+	var sending sync.Mutex
+	count := 0 // Upstreams count in their own units, and ours must rise.
+	send := func(last bool) {
+		sending.Lock()
+		defer sending.Unlock()
+		reports, listening := p.take(last)
+		if reports == nil && listening && !last {
+			reports = []string{fmt.Sprintf("running for %.1f s", time.Since(began).Seconds())}
+		}
+		for _, text := range reports {
+			count++
+			r.notify(methodProgress, object{{"progressToken", token}, {"progress", integer(count)}, {"message", quote(text)}})
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timer = time.AfterFunc(heartbeatInterval, func() { send(false) })
+	return func() { send(true) }
+}
 
 // checkModernMeta refuses a modern request that lacks what every one must carry.
 func checkModernMeta(m *message) error {
@@ -124,11 +197,20 @@ type host struct {
 type hostTraits struct {
 	version string
 	elicits bool
+	name    string
 }
 
+// knownHosts cut a result at 40,000 characters or a little more. Those marked
+// show a model structuredContent alone if there is any, and so lose signatures, notices and images.
+var knownHosts = map[string]struct{ needsTextAlone bool }{
+	"claude-code": {true}, "codex-mcp-client": {true}, "opencode": {false}, "gemini-cli-mcp-client": {false},
+}
+
+const knownHostBudget = 36_000
+
 // newHost's front feeds its peer, and closes that when the host is gone.
-func newHost(hub *hub, preset string, session sessionID) *host {
-	h := &host{hub: hub, scope: scope{preset: preset, session: session, forModel: true}}
+func newHost(hub *hub, sc scope) *host {
+	h := &host{hub: hub, scope: sc}
 	h.peer = newPeer(h.handle)
 	h.peer.maxOpen = maxOpenRequests
 	h.legacy.Store(&hostTraits{})
@@ -136,9 +218,9 @@ func newHost(hub *hub, preset string, session sessionID) *host {
 }
 
 // traitsOf reads a host's capabilities. Elicitation that names no mode means forms.
-func traitsOf(version string, capabilities object) *hostTraits {
+func traitsOf(version string, capabilities, info object) *hostTraits {
 	modes := capabilities.child("elicitation")
-	return &hostTraits{version, modes != nil && (modes.get("form") != nil || modes.get("url") == nil)}
+	return &hostTraits{version, modes != nil && (modes.get("form") != nil || modes.get("url") == nil), info.text("name")}
 }
 
 func (h *host) handle(r *request) {
@@ -151,7 +233,8 @@ func (h *host) handle(r *request) {
 			r.reply(nil, err)
 			return
 		}
-		traits = traitsOf(modernVersion, r.params.child("_meta").child(metaCapabilities))
+		meta := r.params.child("_meta")
+		traits = traitsOf(modernVersion, meta.child(metaCapabilities), meta.child(metaClientInfo))
 	}
 	switch {
 	case r.method == methodCallTool:
@@ -168,13 +251,13 @@ func (h *host) handle(r *request) {
 		go holdSubscription(r, h.hub.ctx.Done())
 	default:
 		if r.method == methodInitialize {
-			h.legacy.Store(traitsOf(negotiate(r.params), r.params.child("capabilities")))
+			h.legacy.Store(traitsOf(negotiate(r.params), r.params.child("capabilities"), r.params.child("clientInfo")))
 		}
 		r.reply(answerPlain(r.message, h.hub.view(h.scope.preset).instructions()))
 	}
 }
 
-func (h *host) callTool(r *request, traits *hostTraits) (object, error) {
+func (h *host) callTool(r *request, traits *hostTraits) (result object, err error) {
 	name, ok := asString(r.params.get("name"))
 	if !ok {
 		return nil, rpcErrorf(codeInvalidParams, `tools/call needs the tool's "name"`)
@@ -183,33 +266,32 @@ func (h *host) callTool(r *request, traits *hostTraits) (object, error) {
 	if args == nil && !isAbsent(r.params.get("arguments")) {
 		return nil, rpcErrorf(codeInvalidParams, `"arguments" must be an object`)
 	}
-	modern := traits.version == modernVersion
-	if modern && r.params.get("requestState") != nil {
-		return h.hub.paused.resume(r, h.scope)
+	c, modern := h.hub.current.Load().config, traits.version == modernVersion
+	habits, known := knownHosts[traits.name]
+	f := &front{forModel: true, noAudio: traits.version == "2024-11-05", budget: c.limits.output, host: h, answersForm: traits.elicits && modern}
+	if known && !c.limits.outputIsSet {
+		f.budget = knownHostBudget
 	}
-
-	sc := h.scope
-	sc.noAudio, sc.caller = traits.version == "2024-11-05", &caller{host: h}
-	reports := &progress{}
-	if progressToken(r) != nil {
-		sc.caller.progress = reports.add
-	}
-	call := func(ctx context.Context) (object, error) { return asToolFailure(h.hub.call(ctx, sc, name, args)) }
-	switch {
-	case !traits.elicits:
-	case modern:
-		return h.hub.paused.begin(r, sc, reports, call)
-	default:
-		sc.caller.elicit = func(ctx context.Context, form object) (object, error) {
-			// The question goes with the call, and is withdrawn when that ends.
-			ctx, cancel := context.WithCancel(ctx)
-			defer cancel()
-			defer context.AfterFunc(r.ctx, cancel)()
+	if traits.elicits && !modern {
+		f.sendForm = func(ctx context.Context, form object) (object, error) {
 			return r.peer.callVia(ctx, r.back, methodElicit, form)
 		}
 	}
-	defer reports.sendTo(r)()
-	return call(r.ctx)
+	if progressToken(r) != nil {
+		reports := &progress{}
+		f.progress = reports.add
+		defer reports.sendTo(r)()
+	}
+
+	if modern && r.params.get("requestState") != nil {
+		result, err = h.hub.jobs.answer(h.hub.visit(r.ctx, h.scope, f), r.params.text("requestState"), r.params.child("inputResponses"))
+	} else {
+		result, err = asToolFailure(h.hub.call(r.ctx, h.scope, f, name, args))
+	}
+	if c.results == "text" || habits.needsTextAlone && c.results != "both" {
+		result = result.without("structuredContent")
+	}
+	return result, err
 }
 
 // drainGrace is how long work that was taken may go on once no more can come.

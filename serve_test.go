@@ -156,7 +156,7 @@ func TestReturnedValues(t *testing.T) {
 	} {
 		reply := host.call("execute_code", J{"code": code})
 		wantEqual(t, code, string(reply.Structured), want)
-		wantEqual(t, "the text of "+code, reply.text(), want+"\n")
+		wantEqual(t, "the text of "+code, reply.Content[0].Text, want)
 	}
 	wantJSON(t, host.call("execute_code", J{"code": "return data.a", "data": `{"a": 1}`, "timeoutMs": "60000"}).Structured, `{"value":1}`)
 	wantJSON(t, host.call("execute_code", J{"code": "return data", "data": "[text"}).Structured, `{"value":"[text"}`)
@@ -165,9 +165,13 @@ func TestReturnedValues(t *testing.T) {
 func TestAFailureCanBeRepairedFromItsReply(t *testing.T) {
 	t.Parallel()
 	host := homeWith(t, withPlain(nil)).connect()
-	wantJSON(t, host.failure("console.log('at', {n: 1});\nfor (const i of [1, 2]) await up.echo({i});\n  await up.fail({text: 'no'})"), `{
+	report := withoutRunID(host.failure("console.log('at', {n: 1});\nfor (const i of [1, 2]) await up.echo({i});\n  await up.fail({text: 'no'})"))
+	report, hint, _ := strings.Cut(report, `,"hint":`)
+	wantContains(t, hint, `{resume: \"RUN\"}`)
+	wantJSON(t, report+"}", `{
+		"run": "RUN",
 		"error": "no", "line": 3, "column": 16, "logs": ["at { n: 1 }"],
-		"calls": [{"server": "up", "tool": "echo", "outcome": "ok", "count": 2},
+		"calls": [{"server": "up", "tool": "echo", "outcome": "ok", "count": 2, "returns": "{i: number}"},
 			{"server": "up", "tool": "fail", "outcome": "error", "count": 1, "args": "{\"text\":\"no\"}"}]}`)
 	for code, parts := range map[string][]string{
 		`await upp.echo({})`:              {"Did you mean up?"},
@@ -222,7 +226,7 @@ func TestTheOutputBudget(t *testing.T) {
 	t.Parallel()
 	host := homeWith(t, withPlain(J{"output_kb": 4})).connect()
 	large := host.value(`return {rows: Array.from({length: 200000}, (_, id) => ({id, name: "row " + id}))}`)
-	wantContains(t, large, `"truncated":true`, `"bytes":6577790`, `{\"rows\":[{\"id\":0`, "jsmcp.last", "{rows: {id: number, name: string}[] /* 200000 items */}")
+	wantContains(t, large, `"truncated":true`, `"bytes":6577790`, `{\"rows\":[{\"id\":0`, "jsmcp.truncated", "{rows: {id: number, name: string}[] /* 200000 items */}")
 	host.failure(`throw 1`)
 	wantJSON(t, host.value(`return jsmcp.last.rows.at(-1)`), `{"id":199999,"name":"row 199999"}`)
 

@@ -1,15 +1,152 @@
-// Log sessions: what outlives a script. Each holds console lines and, for
-// each preset, jsmcp.last and jsmcp.state.
+// Sessions: what outlives a script, and the shelf that keeps such things within bounds.
 
 package main
 
 import (
+	"container/list"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
+
+// A shelfID names a thing among those of one API key.
+type shelfID struct{ key, name string }
+
+// A shelf keeps things until they have been unused for their lifetime. Past a
+// bound, the key that holds most loses its idlest, so no key pushes another out.
+type shelf[T any] struct {
+	most, mostBytes int
+	lifetime        time.Duration
+	dropped         func(T) // may be nil; it runs with mu held
+
+	mu           sync.Mutex
+	shares       map[string]*share
+	count, bytes int
+	sweeper      *time.Timer // set while a sweep is due
+}
+
+// A share is one key's part of a shelf.
+type share struct {
+	idlestFirst list.List
+	byName      map[string]*list.Element
+	bytes       int
+}
+
+type shelved[T any] struct {
+	id    shelfID
+	thing T
+	bytes int
+	used  time.Time
+}
+
+func (s *shelf[T]) get(id shelfID) (thing T, found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if item := s.use(id); item != nil {
+		return item.thing, true
+	}
+	return thing, false
+}
+
+func (s *shelf[T]) use(id shelfID) *shelved[T] {
+	own := s.shares[id.key]
+	if own == nil || own.byName[id.name] == nil {
+		return nil
+	}
+	place := own.byName[id.name]
+	own.idlestFirst.MoveToBack(place)
+	item := place.Value.(*shelved[T])
+	item.used = time.Now()
+	return item
+}
+
+// put adds a thing or weighs it anew. That one always stays.
+func (s *shelf[T]) put(id shelfID, thing T, bytes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shares == nil {
+		s.shares = map[string]*share{}
+	}
+	if s.shares[id.key] == nil {
+		s.shares[id.key] = &share{byName: map[string]*list.Element{}}
+	}
+	own, item := s.shares[id.key], s.use(id)
+	if item == nil {
+		item = &shelved[T]{id: id, used: time.Now()}
+		own.byName[id.name] = own.idlestFirst.PushBack(item)
+		s.count++
+	}
+	own.bytes, s.bytes = own.bytes+bytes-item.bytes, s.bytes+bytes-item.bytes
+	item.thing, item.bytes = thing, bytes
+	for s.count > s.most && s.dropFromLargest(item, func(of *share) int { return len(of.byName) }) {
+	}
+	for s.bytes > s.mostBytes && s.dropFromLargest(item, func(of *share) int { return of.bytes }) {
+	}
+	if s.sweeper == nil && s.lifetime > 0 {
+		s.sweeper = time.AfterFunc(time.Minute, s.sweep)
+	}
+}
+
+func (s *shelf[T]) dropFromLargest(spared *shelved[T], size func(*share) int) (dropped bool) {
+	largest := slices.MaxFunc(slices.Collect(maps.Values(s.shares)), func(a, b *share) int { return size(a) - size(b) })
+	idlest := largest.idlestFirst.Front().Value.(*shelved[T])
+	return idlest != spared && s.drop(idlest.id)
+}
+
+// demote makes a thing the first to go, and leaves it little time unless it is used again.
+func (s *shelf[T]) demote(id shelfID, left time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if item := s.use(id); item != nil {
+		own := s.shares[id.key]
+		own.idlestFirst.MoveToFront(own.byName[id.name])
+		item.used = item.used.Add(left - s.lifetime)
+	}
+}
+
+func (s *shelf[T]) remove(id shelfID) (found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.drop(id)
+}
+
+func (s *shelf[T]) drop(id shelfID) (found bool) {
+	item := s.use(id)
+	if item == nil {
+		return false
+	}
+	own := s.shares[id.key]
+	own.idlestFirst.Remove(own.byName[id.name])
+	if delete(own.byName, id.name); len(own.byName) == 0 {
+		delete(s.shares, id.key)
+	}
+	own.bytes, s.bytes, s.count = own.bytes-item.bytes, s.bytes-item.bytes, s.count-1
+	if s.dropped != nil {
+		s.dropped(item.thing)
+	}
+	return true
+}
+
+func (s *shelf[T]) sweep() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, own := range s.shares {
+		for _, place := range own.byName {
+			if item := place.Value.(*shelved[T]); time.Since(item.used) > s.lifetime {
+				s.drop(item.id)
+			}
+		}
+	}
+	if s.sweeper = nil; s.count > 0 {
+		s.sweeper = time.AfterFunc(time.Minute, s.sweep)
+	}
+}
 
 const (
 	sessionLifetime = 24 * time.Hour
@@ -17,10 +154,211 @@ const (
 	maxSessionBytes = 256 * megabyte // of all sessions together
 )
 
-// A sessionID names a session. Callers without one of their own share one per preset.
-type sessionID struct {
-	name   string
-	shared bool
+// A sessionStore keeps what rules know of a session far longer than its contents, so that no flood of logs clears it.
+type sessionStore struct {
+	mu       sync.Mutex // also guards all contents
+	sessions shelf[*session]
+	contents shelf[*contents]
+}
+
+func newSessionStore() *sessionStore {
+	return &sessionStore{
+		sessions: shelf[*session]{most: 4 * maxSessions, dropped: func(s *session) { s.end() }},
+		contents: shelf[*contents]{most: maxSessions, mostBytes: maxSessionBytes, lifetime: sessionLifetime},
+	}
+}
+
+// open finds or begins a session. A request that is over begins none, as its connection may have ended it.
+func (st *sessionStore) open(request context.Context, id shelfID, shared bool) *session {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	s, found := st.sessions.get(id)
+	if found {
+		return s
+	}
+	s = &session{store: st, id: id, shared: shared}
+	if s.ctx, s.end = context.WithCancel(context.Background()); request.Err() != nil {
+		s.end()
+	} else {
+		st.sessions.put(id, s, 0)
+	}
+	return s
+}
+
+// end forgets a session that nobody can name again.
+func (st *sessionStore) end(id shelfID) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.sessions.remove(id)
+	st.contents.remove(id)
+}
+
+type session struct {
+	store  *sessionStore
+	id     shelfID
+	shared bool            // by all callers of one key and preset that name no session
+	ctx    context.Context // ends with the session
+	end    func()
+
+	mu      sync.Mutex
+	called  []subject // only ever appended to
+	granted []grantedTool
+}
+
+// A grantedTool needs no more approval.
+type grantedTool struct {
+	preset string
+	subject
+}
+
+func (s *session) calledSoFar() []subject {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.called
+}
+
+func (s *session) noteCalls(tools ...subject) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, tool := range tools {
+		if !slices.Contains(s.called, tool) {
+			s.called = append(s.called, tool)
+		}
+	}
+}
+
+func (s *session) grant(tool grantedTool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.granted = append(s.granted, tool)
+}
+
+func (s *session) grants(tool grantedTool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.granted, tool)
+}
+
+// use runs change on the session's contents. An ended session keeps none.
+func (s *session) use(change func(*contents)) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	c, found := s.store.contents.get(s.id)
+	if !found || s.ctx.Err() != nil {
+		c = &contents{values: map[storedName]storedValue{}, notices: map[string][]func() string{}, introduced: map[string]string{}}
+	}
+	if change(c); s.ctx.Err() == nil {
+		s.store.contents.put(s.id, c, c.size())
+	}
+}
+
+// log adds a line, and drops the oldest past limit.
+func (s *session) log(limit int, level, text string) {
+	line := logLine{Level: level, Timestamp: timestamp()}
+	line.Message = strings.Clone(shorten(text, max(limit-line.size(), 100)))
+	s.use(func(c *contents) {
+		c.lastID++
+		line.ID = c.lastID
+		c.lines, c.logSize = append(c.lines, line), c.logSize+line.size()
+		for c.logSize > limit && len(c.lines) > 1 {
+			c.shift()
+			c.dropped++
+		}
+	})
+}
+
+func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// fetchedLogs is the result of fetch_logs.
+type fetchedLogs struct {
+	Logs      []json.RawMessage `json:"logs"`
+	Dropped   int               `json:"dropped,omitempty"`
+	Remaining int               `json:"remaining,omitempty"` // left for the next fetch
+}
+
+// fetchLogs takes the oldest lines that fit in budget bytes, or all if budget is 0.
+func (s *session) fetchLogs(budget int) fetchedLogs {
+	const envelope = 64
+	fetched := fetchedLogs{Logs: []json.RawMessage{}}
+	s.use(func(c *contents) {
+		for room := budget - envelope; len(c.lines) > 0; c.shift() {
+			line := c.lines[0]
+			text := encode(line)
+			if budget > 0 && len(text) >= room && len(fetched.Logs) > 0 {
+				break
+			}
+			for budget > 0 && len(text) >= room {
+				line.Message = shorten(line.Message, len(line.Message)*room/len(text)-8)
+				text = encode(line)
+			}
+			fetched.Logs, room = append(fetched.Logs, text), room-len(text)-1
+		}
+		fetched.Dropped, fetched.Remaining, c.dropped = c.dropped, len(c.lines), 0
+	})
+	return fetched
+}
+
+func (s *session) clearLogs() (cleared int) {
+	s.use(func(c *contents) { cleared, c.lines, c.logSize, c.dropped = len(c.lines), nil, 0, 0 })
+	return cleared
+}
+
+// keep stores a value of the global jsmcp, and reports whether it could.
+func (s *session) keep(name storedName, value json.RawMessage, limit int) bool {
+	if s.shared {
+		return false
+	}
+	stored := storedValue{json: value}
+	if len(value) > limit {
+		stored = storedValue{tooLarge: len(value)}
+	}
+	s.use(func(c *contents) { c.values[name] = stored })
+	return stored.tooLarge == 0
+}
+
+// load returns a stored value, or nil if there is none.
+func (s *session) load(name storedName) (json.RawMessage, error) {
+	var stored storedValue
+	switch s.use(func(c *contents) { stored = c.values[name] }); {
+	case s.shared:
+		return nil, errors.New("jsmcp." + name.name + " needs a session of its own: add sessionId=NAME to the URL's query")
+	case s.ctx.Err() != nil:
+		return nil, errors.New("jsmcp." + name.name + " is gone, as the session that started this script has ended")
+	case stored.tooLarge > 0:
+		return nil, fmt.Errorf("jsmcp.%s was not kept, as its %d bytes are more than jsmcp.limits.state_mb", name.name, stored.tooLarge)
+	}
+	return stored.json, nil
+}
+
+// leaveNotice is for the preset's next script. The words may have to wait for a script to end.
+func (s *session) leaveNotice(preset string, words func() string) {
+	const most = 4
+	s.use(func(c *contents) {
+		left := append(c.notices[preset], words)
+		c.notices[preset] = slices.Delete(left, 0, max(0, len(left)-most))
+	})
+}
+
+func (s *session) takeNotices(preset string) (notices []string) {
+	var left []func() string
+	s.use(func(c *contents) { left, c.notices[preset] = c.notices[preset], nil })
+	for _, words := range left {
+		if notice := words(); notice != "" {
+			notices = append(notices, notice)
+		}
+	}
+	return notices
+}
+
+// contents are what a session holds for its scripts and its model.
+type contents struct {
+	lastID     int64
+	lines      []logLine
+	logSize    int
+	dropped    int
+	values     map[storedName]storedValue
+	notices    map[string][]func() string // by preset
+	introduced map[string]string          // the instructions that the model has seen, by server
 }
 
 type logLine struct {
@@ -33,15 +371,6 @@ type logLine struct {
 // size is about the line's length as JSON.
 func (l logLine) size() int { return len(l.Message) + 80 }
 
-type session struct {
-	used    time.Time
-	lastID  int64
-	lines   []logLine
-	logSize int
-	dropped int
-	values  map[storedName]storedValue
-}
-
 type storedName struct{ preset, name string }
 
 // A storedValue is JSON, or the size of a value that was too large to keep.
@@ -50,155 +379,16 @@ type storedValue struct {
 	tooLarge int
 }
 
-func (s *session) size() int {
-	size := s.logSize
-	for _, value := range s.values {
+func (c *contents) size() int {
+	size := c.logSize
+	for _, value := range c.values {
 		size += len(value.json)
 	}
 	return size
 }
 
-// sessionStore holds every session. The zero value is ready.
-type sessionStore struct {
-	mu       sync.Mutex
-	sessions map[sessionID]*session
-	size     int
-	swept    time.Time
-}
-
-// use runs change on a session, and then keeps the store within its bounds.
-func (st *sessionStore) use(id sessionID, change func(*session)) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	now := time.Now()
-	if now.Sub(st.swept) > time.Minute {
-		st.swept = now
-		for id, s := range st.sessions {
-			if now.Sub(s.used) > sessionLifetime {
-				st.remove(id)
-			}
-		}
-	}
-	s := st.sessions[id]
-	if s == nil {
-		if st.sessions == nil {
-			st.sessions = map[sessionID]*session{}
-		}
-		s = &session{values: map[storedName]storedValue{}}
-		st.sessions[id] = s
-	}
-	s.used = now
-	st.size -= s.size()
-	change(s)
-	st.size += s.size()
-	for len(st.sessions) > maxSessions || st.size > maxSessionBytes && len(st.sessions) > 1 {
-		st.remove(st.idlest(id))
-	}
-}
-
-func (st *sessionStore) idlest(spared sessionID) (idlest sessionID) {
-	var since time.Time
-	for id, s := range st.sessions {
-		if id != spared && (since.IsZero() || s.used.Before(since)) {
-			idlest, since = id, s.used
-		}
-	}
-	return idlest
-}
-
-func (st *sessionStore) remove(id sessionID) {
-	if s := st.sessions[id]; s != nil {
-		st.size -= s.size()
-		delete(st.sessions, id)
-	}
-}
-
-// end forgets a session that nobody can name again.
-func (st *sessionStore) end(id sessionID) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	st.remove(id)
-}
-
-// log adds a line, and drops the oldest past limit.
-func (st *sessionStore) log(id sessionID, limit int, level, text string) {
-	line := logLine{Level: level, Timestamp: time.Now().UTC().Format("2006-01-02T15:04:05.000Z")}
-	line.Message = shorten(text, max(limit-line.size(), 100))
-	st.use(id, func(s *session) {
-		s.lastID++
-		line.ID = s.lastID
-		s.lines, s.logSize = append(s.lines, line), s.logSize+line.size()
-		for s.logSize > limit && len(s.lines) > 1 {
-			s.shift()
-			s.dropped++
-		}
-	})
-}
-
-func (s *session) shift() {
-	s.logSize -= s.lines[0].size()
-	s.lines[0] = logLine{} // The array may live on.
-	s.lines = s.lines[1:]
-}
-
-// fetchedLogs is the result of fetch_logs.
-type fetchedLogs struct {
-	Logs      []json.RawMessage `json:"logs"`
-	Dropped   int               `json:"dropped,omitempty"`
-	Remaining int               `json:"remaining,omitempty"` // left for the next fetch
-}
-
-// fetchLogs takes the oldest lines that fit in budget bytes, or all if budget is 0.
-func (st *sessionStore) fetchLogs(id sessionID, budget int) fetchedLogs {
-	const envelope = 64
-	fetched := fetchedLogs{Logs: []json.RawMessage{}}
-	st.use(id, func(s *session) {
-		for room := budget - envelope; len(s.lines) > 0; s.shift() {
-			line := s.lines[0]
-			text := encode(line)
-			if budget > 0 && len(text) >= room && len(fetched.Logs) > 0 {
-				break
-			}
-			for budget > 0 && len(text) >= room {
-				line.Message = shorten(line.Message, len(line.Message)*room/len(text)-8)
-				text = encode(line)
-			}
-			fetched.Logs, room = append(fetched.Logs, text), room-len(text)-1
-		}
-		fetched.Dropped, fetched.Remaining, s.dropped = s.dropped, len(s.lines), 0
-	})
-	return fetched
-}
-
-func (st *sessionStore) clearLogs(id sessionID) (cleared int) {
-	st.use(id, func(s *session) {
-		cleared, s.lines, s.logSize, s.dropped = len(s.lines), nil, 0, 0
-	})
-	return cleared
-}
-
-// store keeps jsmcp.last or jsmcp.state, and reports whether it could.
-func (st *sessionStore) store(id sessionID, name storedName, value json.RawMessage, limit int) bool {
-	if id.shared {
-		return false
-	}
-	stored := storedValue{json: value}
-	if len(value) > limit {
-		stored = storedValue{tooLarge: len(value)}
-	}
-	st.use(id, func(s *session) { s.values[name] = stored })
-	return stored.tooLarge == 0
-}
-
-// load returns a stored value, or nil if there is none.
-func (st *sessionStore) load(id sessionID, name storedName) (json.RawMessage, error) {
-	if id.shared {
-		return nil, errors.New("jsmcp." + name.name + " needs a session of its own: add sessionId=NAME to the URL's query")
-	}
-	var stored storedValue
-	st.use(id, func(s *session) { stored = s.values[name] })
-	if stored.tooLarge > 0 {
-		return nil, fmt.Errorf("jsmcp.%s was not kept, as its %d bytes are more than jsmcp.limits.state_mb", name.name, stored.tooLarge)
-	}
-	return stored.json, nil
+func (c *contents) shift() {
+	c.logSize -= c.lines[0].size()
+	c.lines[0] = logLine{} // The array may live on.
+	c.lines = c.lines[1:]
 }

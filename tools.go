@@ -5,9 +5,9 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"runtime/debug"
 	"strconv"
@@ -17,60 +17,29 @@ import (
 	"time"
 )
 
-// An argumentError says how to fix a call. MCP shows it as a tool's failure,
-// and the HTTP API as status 400.
-type argumentError struct{ error }
-
-func badArgument(format string, args ...any) error { return argumentError{fmt.Errorf(format, args...)} }
-
-// call runs one of the five tools. Its error is an argumentError, or for an
-// unknown tool an rpcError.
-func (h *hub) call(ctx context.Context, sc scope, tool string, args object) (object, error) {
-	defer h.rest.Reset(restDelay)
-	switch tool {
-	case toolListServers:
-		return jsonResult(encode(h.listServers(ctx, sc.preset))), nil
-	case toolListTools:
-		return h.listTools(ctx, sc.preset, args)
-	case toolExecute:
-		return h.execute(ctx, sc, args)
-	case toolFetchLogs:
-		return jsonResult(encode(h.sessions.fetchLogs(sc.session, h.budget(sc)))), nil
-	case toolClearLogs:
-		return jsonResult(object{{"cleared", integer(h.sessions.clearLogs(sc.session))}}.json()), nil
-	}
-	return nil, rpcErrorf(codeInvalidParams, "there is no tool %q. jsmcp has %s; a server's tools are called from %s", shorten(tool, 100),
-		strings.Join([]string{toolListServers, toolListTools, toolExecute, toolFetchLogs, toolClearLogs}, ", "), toolExecute)
-}
-
-// budget is how many bytes a result may have, or 0 for any number.
-func (h *hub) budget(sc scope) int {
-	if !sc.forModel {
-		return 0
-	}
-	return h.limits().output
-}
-
-// asToolFailure turns a bad argument into a result, which a model gets to read.
-func asToolFailure(result object, err error) (object, error) {
-	if _, ok := errors.AsType[argumentError](err); ok {
-		return errorResult(err), nil
-	}
-	return result, err
-}
-
-var errShuttingDown = errors.New("jsmcp is shutting down")
+var (
+	errShuttingDown = errors.New("jsmcp is shutting down")
+	errKeyDropped   = errors.New("this key was removed from jsmcp's config")
+)
 
 type hub struct {
 	ctx      context.Context // ends when the hub stops taking work
 	cancel   context.CancelCauseFunc
-	audited  bool // each script and call gets a log line
+	isDaemon bool // each script and call gets a log line
 	current  atomic.Pointer[setup]
-	sessions sessionStore
-	paused   pausedCalls
-	busy     atomic.Int64   // requests that a front has taken and not yet answered
-	stopping sync.WaitGroup // upstreams on their way out
-	rest     *time.Timer    // gives spare memory back once calls have stopped for a while
+	leaving  map[string]<-chan struct{} // by name, closed once a replaced server is gone; owned by load
+	secrets  masker                     // those of every config so far
+
+	sessions *sessionStore
+	jobs     *jobs
+	records  *recordShelf
+	runner   runner
+	desk     desk
+	audit    auditLog
+
+	closing atomic.Bool  // no more scripts start
+	busy    atomic.Int64 // requests that a front has taken and not yet answered
+	rest    *time.Timer  // gives spare memory back once calls have stopped for a while
 }
 
 // A setup never changes.
@@ -78,267 +47,356 @@ type setup struct {
 	config    *config
 	views     map[string]*presetView
 	upstreams map[string]*upstream
-	runner    *runner
+	keys      map[string]*heldKey
+}
+
+// A heldKey lasts from the reload that brings a key to the one that drops or changes it.
+type heldKey struct {
+	apiKey
+	ctx  context.Context // ends its connections, scripts and calls
+	drop context.CancelCauseFunc
 }
 
 // startHub starts the servers of these presets, and does not wait for them.
-func startHub(c *config, presets []string, audited bool) (*hub, error) {
-	h := &hub{audited: audited, rest: time.AfterFunc(restDelay, debug.FreeOSMemory)}
+func startHub(c *config, presets []string, isDaemon bool) (*hub, error) {
+	h := &hub{isDaemon: isDaemon, leaving: map[string]<-chan struct{}{}, sessions: newSessionStore(), records: newRecordShelf()}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
+	h.jobs, h.audit.mask, h.rest = newJobs(h.limits), h.mask, time.AfterFunc(restDelay, debug.FreeOSMemory)
 	h.current.Store(&setup{config: &config{}})
-	return h, h.load(c, presets)
+	return h, h.load(c, presets, "")
 }
 
-// load switches to a config, restarting only the servers that changed. With an
-// error nothing has changed. It must not run beside itself or shutDown.
-func (h *hub) load(c *config, presets []string) error {
+// load switches to a config, restarting only the servers that changed, and the one named
+// restart. With an error nothing has changed. It must not run beside itself or shutDown.
+func (h *hub) load(c *config, presets []string, restart string) error {
+	if h.closing.Load() {
+		return errShuttingDown
+	}
 	old := h.current.Load()
-	next := &setup{config: c, views: map[string]*presetView{}, upstreams: map[string]*upstream{}, runner: old.runner}
+	next := &setup{config: c, views: map[string]*presetView{}, upstreams: map[string]*upstream{}, keys: map[string]*heldKey{}}
 	for _, name := range presets {
 		if _, err := c.preset(name); err != nil {
 			return err
 		}
 	}
+	switched := make(chan struct{}) // A call that finds its server stopped must find the new one.
+	defer close(switched)
 	for _, name := range presets {
-		view := &presetView{name: name}
+		view := &presetView{name: name, config: c}
 		for _, g := range c.presets[name].grants {
 			server, _ := c.server(g.server)
 			if next.upstreams[g.server] == nil {
-				next.upstreams[g.server] = h.upstreamFor(server, c, old)
+				next.upstreams[g.server] = h.upstreamFor(server, c, old.upstreams[g.server], g.server == restart, switched)
 			}
 			view.servers = append(view.servers, &serverView{config: server, grant: g, upstream: next.upstreams[g.server]})
 		}
 		next.views[name] = view
 	}
-	if c.limits != old.config.limits {
-		next.runner = newRunner(h.ctx, c.limits)
+	for name, u := range old.upstreams {
+		if next.upstreams[name] == nil {
+			h.retire(u, switched)
+		}
+	}
+	for _, server := range c.servers {
+		h.secrets.add(server.launch.secrets...)
+	}
+	for _, key := range c.keys {
+		held := old.keys[key.name]
+		if held == nil || held.apiKey != key {
+			held = &heldKey{apiKey: key}
+			held.ctx, held.drop = context.WithCancelCause(h.ctx)
+		}
+		next.keys[key.name] = held
+		h.secrets.add(key.secret)
 	}
 	h.current.Store(next)
 
-	for name, u := range old.upstreams {
-		if next.upstreams[name] == nil {
-			h.stopping.Go(u.stop)
+	for name, held := range old.keys {
+		if next.keys[name] != held {
+			held.drop(errKeyDropped)
 		}
 	}
-	if old.runner != nil && old.runner != next.runner {
-		old.runner.close()
-	}
+	h.jobs.scriptTurns.update(func() {}) // There may be more now.
 	return nil
 }
 
-func (h *hub) upstreamFor(server *serverConfig, c *config, old *setup) *upstream {
-	before := old.upstreams[server.name]
-	if before == nil {
-		return startUpstream(server, c, nil)
-	}
-	if reflect.DeepEqual(before.launch, server.launch) && before.limit == c.limits.message {
+func (h *hub) upstreamFor(server *serverConfig, c *config, before *upstream, restart bool, switched <-chan struct{}) *upstream {
+	if before != nil && !restart && reflect.DeepEqual(before.launch, server.launch) && before.limit == c.limits.message {
 		before.reconfigure(server)
 		return before
+	} else if before != nil {
+		h.retire(before, switched)
 	}
-	// The old process may hold a port or a lock that the new one needs.
-	gone := whenDone(before.stop)
-	h.stopping.Go(func() { <-gone })
-	return startUpstream(server, c, gone)
+	// An old process may hold a port or a lock that the new one needs.
+	return startUpstream(server, c, h.leaving[server.name])
+}
+
+func (h *hub) retire(u *upstream, after <-chan struct{}) {
+	h.leaving[u.name] = whenDone(func() {
+		<-after
+		u.stop()
+	})
 }
 
 // view is a preset as it is now. One that a reload removed has no servers.
 func (h *hub) view(preset string) *presetView {
-	if view := h.current.Load().views[preset]; view != nil {
+	now := h.current.Load()
+	if view := now.views[preset]; view != nil {
 		return view
 	}
-	return &presetView{name: preset}
+	return &presetView{name: preset, config: now.config}
 }
 
 func (h *hub) limits() limits { return h.current.Load().config.limits }
 
+// lifetimeOf ends when a scope's key no longer admits it, or the hub stops.
+func (h *hub) lifetimeOf(sc scope) context.Context {
+	if sc.key == "" {
+		return h.ctx
+	} else if held := h.current.Load().keys[sc.key]; held != nil && held.preset == sc.preset {
+		return held.ctx
+	}
+	ended, end := context.WithCancelCause(h.ctx)
+	end(errKeyDropped)
+	return ended
+}
+
+// mask hides every secret that jsmcp knows, tokens included.
+func (h *hub) mask(text string) string {
+	if text == "" {
+		return ""
+	}
+	for _, u := range h.current.Load().upstreams {
+		if u.remote != nil {
+			text = u.secrets.mask(text)
+		}
+	}
+	return h.secrets.mask(text)
+}
+
 // drain waits until no request or call is open, or ctx ends.
 func (h *hub) drain(ctx context.Context) {
-	for (h.busy.Load() > 0 || h.current.Load().runner.leftOver.Load() > 0) && pause(ctx, 2*time.Millisecond) {
+	for (h.busy.Load() > 0 || h.runner.leftOver.Load() > 0) && pause(ctx, 2*time.Millisecond) {
 	}
 }
 
 // shutDown fails the scripts that still run, lets their reports go out, and
 // returns when no process is left.
 func (h *hub) shutDown() {
+	h.closing.Store(true)
 	h.cancel(errShuttingDown)
 	brief, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	h.drain(brief)
-	last := h.current.Load()
-	for _, u := range last.upstreams {
-		h.stopping.Go(u.stop)
+	for h.jobs.active.Load() > 0 && pause(brief, 2*time.Millisecond) {
 	}
-	last.runner.close()
-	h.stopping.Wait()
+	for _, u := range h.current.Load().upstreams {
+		h.retire(u, h.ctx.Done())
+	}
+	h.runner.close()
+	h.desk.close()
+	for _, gone := range h.leaving {
+		<-gone
+	}
+}
+
+func (h *hub) visit(ctx context.Context, sc scope, f *front) visit {
+	return visit{f, ctx, sc, h.sessions.open(ctx, sc.sessionID(), sc.session == ""), h.current.Load().config}
+}
+
+// call runs one of the five tools. Its error is an argumentError, or for an
+// unknown tool an rpcError.
+func (h *hub) call(ctx context.Context, sc scope, f *front, tool string, args object) (object, error) {
+	defer h.rest.Reset(restDelay)
+	switch v := h.visit(ctx, sc, f); tool {
+	case toolListServers:
+		return jsonResult(encode(h.listServers(ctx, sc.preset))), nil
+	case toolListTools:
+		return h.listTools(v, args)
+	case toolExecute:
+		return h.execute(v, args)
+	case toolFetchLogs:
+		return jsonResult(encode(v.session.fetchLogs(v.budget))), nil
+	case toolClearLogs:
+		return jsonResult(object{{"cleared", integer(v.session.clearLogs())}}.json()), nil
+	}
+	return nil, rpcErrorf(codeInvalidParams, "there is no tool %q. jsmcp has %s; a server's tools are called from %s", shorten(tool, 100),
+		strings.Join([]string{toolListServers, toolListTools, toolExecute, toolFetchLogs, toolClearLogs}, ", "), toolExecute)
 }
 
 type serverList struct {
 	Servers []serverStatus `json:"servers"`
 }
 
-type serverStatus struct {
-	Name        string       `json:"name"`
-	Description string       `json:"description,omitempty"`
-	OK          bool         `json:"ok,omitempty"`
-	Error       *serverError `json:"error,omitempty"`
-}
-
-type serverError struct {
-	Message  string `json:"message"`
-	Stderr   string `json:"stderr,omitempty"`
-	Starting bool   `json:"starting,omitempty"` // it is slow, and has not failed
-}
-
-// statesOf asks all servers at once, so that a slow one delays only by its own timeout.
-func statesOf(ctx context.Context, servers []*serverView) []*upstreamState {
+// statesOf asks all servers at once, so that a slow one delays only by its own timeout. One that is named is waited for to the end.
+func statesOf(ctx context.Context, servers []*serverView, named func(*serverConfig) bool) []*upstreamState {
 	states := make([]*upstreamState, len(servers))
 	var asking sync.WaitGroup
 	for i, server := range servers {
-		asking.Go(func() { states[i] = server.upstream.status(ctx) })
+		asking.Go(func() {
+			if named(server.config) {
+				states[i] = server.upstream.await(ctx, needListing)
+			} else {
+				states[i] = server.upstream.status(ctx)
+			}
+		})
 	}
 	asking.Wait()
 	return states
 }
 
-func (v *serverView) statusIn(s *upstreamState) serverStatus {
-	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true}
-	if stderr, err := v.upstream.failure(s); err != nil {
-		_, starting := errors.AsType[stillStarting](err)
-		status.OK, status.Error = false, &serverError{err.Error(), stderr, starting}
-	}
-	return status
-}
-
 func (h *hub) listServers(ctx context.Context, preset string) serverList {
 	servers := h.view(preset).servers
 	list := serverList{Servers: []serverStatus{}}
-	for i, s := range statesOf(ctx, servers) {
+	for i, s := range statesOf(ctx, servers, func(*serverConfig) bool { return false }) {
 		list.Servers = append(list.Servers, servers[i].statusIn(s))
 	}
 	return list
 }
 
-func (h *hub) listTools(ctx context.Context, preset string, args object) (object, error) {
+func (h *hub) listTools(v visit, args object) (object, error) {
 	query, err := parseListQuery(args)
 	if err != nil {
 		return nil, argumentError{err}
 	}
-	view := h.view(preset)
-	var listed []listedServer
+	view := h.view(v.scope.preset)
+	servers, all := view.servers, listing{listQuery: query, budget: v.budget}
 	if query.server == "" {
-		for i, s := range statesOf(ctx, view.servers) {
-			listed = append(listed, view.servers[i].listedIn(s))
-		}
+		all.scripts = scriptFolder{v.config, v.scope.preset}.list()
 	} else if server, err := view.server(query.server); err != nil {
 		return errorResult(err), nil
 	} else {
-		listed = append(listed, server.listedIn(server.upstream.await(ctx, needListing)))
+		servers = []*serverView{server}
 	}
-	text, structured, err := query.answer(listed)
+	for i, s := range statesOf(v.ctx, servers, func(server *serverConfig) bool { return query.names(server.name) }) {
+		all.servers = append(all.servers, view.listed(servers[i], s))
+	}
+	if !v.session.shared {
+		v.session.use(func(c *contents) { all.introduced = maps.Clone(c.introduced) })
+		defer v.session.use(func(c *contents) { maps.Copy(c.introduced, all.introduced) })
+	}
+	text, structured, err := all.answer()
 	if err != nil {
 		return errorResult(err), nil
 	}
 	return toolResult(text, structured), nil
 }
 
-func (v *serverView) listedIn(s *upstreamState) listedServer {
-	listed := listedServer{name: v.config.name, learned: func(t *tool) string { return v.upstream.shapes.describe(t.name) }}
-	listed.catalog, _ = v.catalog(s.list)
-	if s.list != nil {
-		listed.instructions = s.list.instructions
-	}
-	if _, err := v.upstream.failure(s); err != nil {
-		listed.down = err.Error()
-	}
-	return listed
-}
-
-const (
-	defaultTimeoutMs = 30_000
-	maxTimeoutMs     = 300_000
-)
-
-func submissionOf(args object, forgiving bool) (*submission, error) {
-	code, ok := asString(args.get("code"))
-	if !ok {
-		return nil, badArgument(`"code" must be a string: the body of an async function, such as "return await server.tool({})"`)
-	}
-	s := &submission{code: code, data: args.get("data"), timeout: defaultTimeoutMs * time.Millisecond}
-	timeout := args.get("timeoutMs")
-	if forgiving {
-		// Some hosts and models send every argument as a string.
-		if text, ok := asString(s.data); ok && asObject([]byte(text)) != nil {
-			s.data = []byte(text)
-		}
-		if text, ok := asString(timeout); ok {
-			timeout = []byte(strings.TrimSpace(text))
-		}
-	}
-	if !isAbsent(timeout) {
-		ms, err := strconv.ParseFloat(string(timeout), 64)
-		if inRange := 1 <= ms && ms <= maxTimeoutMs; err != nil || !inRange {
-			return nil, badArgument(`"timeoutMs" must be a number from 1 to %d, or be left out`, maxTimeoutMs)
-		}
-		s.timeout = time.Duration(ms) * time.Millisecond
-	}
-	return s, nil
-}
-
-func (h *hub) execute(ctx context.Context, sc scope, args object) (object, error) {
-	s, err := submissionOf(args, sc.forModel)
+func (h *hub) execute(v visit, args object) (object, error) {
+	o, err := parseOrder(args, v.forModel, v.config.limits)
 	if err != nil {
 		return nil, err
 	}
-	rn := h.current.Load().runner
-	h.connect(s, sc, rn.limits)
-
-	began := time.Now()
-	result, failure := rn.run(ctx, s)
-	if failure != nil {
-		h.audit(sc, "script", outcomeError, time.Since(began))
-		return failedResult(failure.within(h.budget(sc))), nil
+	var j *job
+	if o.job != "" {
+		j, err = h.jobs.find(v.scope, o.job)
+	} else {
+		j, err = h.begin(v, o)
 	}
-	h.audit(sc, "script", outcomeOK, time.Since(began))
-
-	if result.state != nil {
-		h.sessions.store(sc.session, storedName{sc.preset, "state"}, result.state, rn.limits.state)
+	if err != nil {
+		return errorResult(err), nil
 	}
-	kept := h.sessions.store(sc.session, storedName{sc.preset, "last"}, result.value, rn.limits.state)
-	var notes []json.RawMessage
-	if result.unawaited != "" {
-		s.log("warn", result.unawaited)
-		notes = append(notes, textBlock(result.unawaited))
+	if o.cancel {
+		j.cancel(errors.New("the job was cancelled"))
+		<-j.done
 	}
-	if !sc.forModel {
-		return wholeResult(result.value, notes), nil
-	}
-	budget := h.budget(sc)
-	value, media := extractMedia(result.value, result.media, sc.noAudio, budget > 0)
-	return jsonResult(fitValue(value, budget, kept), append(notes, media...)...), nil
+	return h.jobs.attend(v, j, o.wait), nil
 }
 
-// connect gives a script all that it may reach.
-func (h *hub) connect(s *submission, sc scope, l limits) {
-	s.view = func() *presetView { return h.view(sc.preset) }
-	s.caller = cmp.Or(sc.caller, &caller{host: s})
-	s.stored = func(name string) (json.RawMessage, error) {
-		return h.sessions.load(sc.session, storedName{sc.preset, name})
+// begin starts a script, with all that it may reach.
+func (h *hub) begin(v visit, o *order) (_ *job, err error) {
+	l, scripts := v.config.limits, scriptFolder{v.config, v.scope.preset}
+	if h.closing.Load() {
+		return nil, fmt.Errorf("the script was not run: %w", errShuttingDown)
+	} else if o.script != "" {
+		o.code, err = scripts.load(o.script)
+	} else if o.save != "" {
+		_, err = scripts.maySave(o.save, o.code)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("nothing was run: %w", err)
+	}
+	run, err := h.records.begin(v.scope.key, v.scope.preset, v.session, o.resume, l.resume)
+	if err != nil {
+		return nil, err
+	}
+	j := &job{id: run.id, scope: v.scope, session: v.session, done: make(chan struct{})}
+	j.people = newInquiry(&h.desk, time.Duration(l.approvalMs)*time.Millisecond)
+	g := h.gateFor(v.scope, v.session)
+	g.run, g.people, g.caller = run, j.people, &caller{host: cmp.Or[any](v.host, j)}
+	if v.progress != nil {
+		g.caller.progress = j.report
+	}
+	if v.hasForms() {
+		g.caller.elicit = j.people.elicit
+	}
+	s := &submission{code: o.code, data: o.data, timeout: o.timeout, log: v.console}
+	if s.log == nil {
+		s.log = func(level, text string) { v.session.log(l.log, level, text) }
 	}
 	s.called = func(server, tool string, outcome callOutcome, took time.Duration) {
-		if h.audited {
-			h.audit(sc, "call server="+logWord(server)+" tool="+logWord(tool), outcome, took)
+		h.log(v.scope, "call server="+logWord(server)+" tool="+logWord(tool), outcome, took)
+	}
+	r := newRelay(h.lifetimeOf(v.scope), s, g, l)
+	j.cancel = r.end
+	if j.relay.Store(r); o.background {
+		if err := h.jobs.detach(j); err != nil {
+			r.end(err)
+			run.finish()
+			return nil, fmt.Errorf("nothing was run: %w", err)
 		}
 	}
-	if s.log = sc.console; s.log == nil {
-		s.log = func(level, text string) { h.sessions.log(sc.session, l.log, level, text) }
-	}
+	h.jobs.start(j, func(awaitTurn func(context.Context) error) ending { return h.see(r, o, awaitTurn) })
+	return j, nil
 }
 
-func (h *hub) audit(sc scope, what string, outcome callOutcome, took time.Duration) {
-	if h.audited {
-		logf("%s session=%s preset=%s outcome=%s duration=%.1fms",
-			what, logWord(sc.session.name), logWord(sc.preset), outcome, took.Seconds()*1000)
+func (h *hub) gateFor(sc scope, s *session) *gate {
+	return &gate{scope: sc, session: s, view: func() *presetView { return h.view(sc.preset) }, audit: &h.audit}
+}
+
+// see runs a script to its end, and keeps what it leaves.
+func (h *hub) see(r *relay, o *order, awaitTurn func(context.Context) error) ending {
+	g, began := r.gate, time.Now()
+	if err := g.write(auditLine{Event: "script", Script: o.script, Resumes: o.resume, Code: o.code}); err != nil {
+		logf("cannot write the audit, so no call will go out: %v", err)
 	}
+	e := h.runner.run(r, awaitTurn)
+	if notice := g.run.finish(); notice != "" {
+		e.notices = append(e.notices, notice)
+	}
+	if e.state != nil {
+		g.session.keep(storedName{g.scope.preset, "state"}, e.state, r.limits.state)
+		e.state = nil
+	}
+	if e.failure == nil && o.save != "" {
+		if notice, err := (scriptFolder{g.view().config, g.scope.preset}).save(o.save, o.code); err == nil {
+			e.notices = append(e.notices, notice)
+		} else {
+			e.failure = r.account()
+			e.failure.Message = fmt.Sprintf("The script ran to its end, and its result is jsmcp.last, but it could not be saved: %v", err)
+		}
+	}
+	outcome := outcomeOK
+	if e.failure != nil {
+		outcome = outcomeError
+	}
+	if (e.failure != nil || o.resume != "") && h.records.keep(g.scope.key, g.run) && e.failure != nil {
+		e.failure.offerResume(g.run.id, o.resume != "")
+	}
+	g.write(auditLine{Event: "end", Outcome: outcome})
+	h.log(g.scope, "script", outcome, time.Since(began))
+	return e
+}
+
+func (h *hub) log(sc scope, what string, outcome callOutcome, took time.Duration) {
+	if !h.isDaemon {
+		return
+	}
+	key := ""
+	if sc.key != "" {
+		key = " key=" + logWord(sc.key)
+	}
+	logf("%s session=%s preset=%s outcome=%s duration=%.1fms%s", what, logWord(sc.sessionID().name), logWord(sc.preset), outcome, took.Seconds()*1000, key)
 }
 
 // logWord quotes a name that could pass for more than one field.

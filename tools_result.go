@@ -3,10 +3,18 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"time"
 )
 
 const (
@@ -27,11 +35,9 @@ func toolResult(text string, structured json.RawMessage, more ...json.RawMessage
 	return object{{"content", arrayOf(blocks...)}, {"structuredContent", structured}}
 }
 
-func failedResult(structured json.RawMessage) object {
-	return append(jsonResult(structured), field{"isError", jsonTrue})
+func errorResult(err error) object {
+	return append(jsonResult(object{{"error", quote(err.Error())}}.json()), field{"isError", jsonTrue})
 }
-
-func errorResult(err error) object { return failedResult(object{{"error", quote(err.Error())}}.json()) }
 
 // metaOwnValue marks a script's own {value}, which looks just like the wrapper.
 const metaOwnValue = "jsmcp/ownValue"
@@ -115,23 +121,35 @@ type truncatedResult struct {
 	Hint      string `json:"hint"`
 }
 
-// fitValue returns a value as structured content, or past the budget an account of it.
-func fitValue(value json.RawMessage, budget int, keptAsLast bool) json.RawMessage {
-	whole := wrapValue(value)
-	if budget == 0 || len(whole) <= budget {
-		return whole
-	}
-	advice := "The script did run. Its whole result is jsmcp.last in your next script: return only the part you need."
-	if !keptAsLast {
-		advice = "The script did run, but its result could not be kept as jsmcp.last, which needs a sessionId and is bounded by jsmcp.limits.state_mb. Return less."
+// truncated is the account of a value that is past the budget.
+func truncated(value json.RawMessage, budget int, kept bool) json.RawMessage {
+	advice := "The script did run. Its whole result is jsmcp.truncated in your next scripts: return only the part you need."
+	if !kept {
+		advice = "The script did run, but its result could not be kept as jsmcp.truncated, which needs a sessionId and is bounded by jsmcp.limits.state_mb. Return less."
 	}
 	room := min(budget/6, 2048) // Escapes can double each of the two.
 	return encode(truncatedResult{
 		Truncated: true,
-		Bytes:     len(whole),
+		Bytes:     len(wrapValue(value)),
 		Preview:   shorten(string(value[:min(len(value), room+1)]), room),
 		Hint: fmt.Sprintf("Over %d kB (jsmcp.limits.output_kb). %s Shape: %s",
 			budget>>10, advice, shorten(describeShape(value), room)),
+	})
+}
+
+var escapePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\\(\\|ud[89a-f]..)`) })
+
+// wellFormed replaces halves of surrogate pairs, over which a model's API refuses the whole
+// conversation. A worker writes only those as such escapes.
+func wellFormed(value json.RawMessage) json.RawMessage {
+	if !bytes.Contains(value, []byte(`\ud`)) {
+		return value
+	}
+	return escapePattern().ReplaceAllFunc(value, func(escape []byte) []byte {
+		if escape[1] == 'u' {
+			return []byte("\uFFFD")
+		}
+		return escape
 	})
 }
 
@@ -147,10 +165,11 @@ const executeManual = `Runs JavaScript that calls MCP tools. Prefer one script t
 ` + "`code`" + ` is the body of an async function; plain JavaScript, not TypeScript. Each server is a global, and each tool an async function on it that takes one object:
   const [a, b] = await Promise.all([files.read({path: "a.json"}), db.query({sql: "..."})]);
   return {name: JSON.parse(a).name, rows: b.rows.length};
-A call gives the tool's structured result if it has one, else its text as a string (JSON.parse it yourself), else {text, content} when there are images. It throws if the tool fails. Its second argument can be {timeoutMs, raw: true}; raw gives the whole MCP result.
+A call gives the tool's structured result if it has one, else its text as a string (JSON.parse it yourself), else {text, content} when there are images. It throws if the tool fails. Its second argument can be {timeoutMs, raw: true, exact: true}; raw gives the whole MCP result, and exact integers past 2^53 as BigInt.
 No import, require, fetch, files or process. There are timers, URL, Buffer, Intl and the like.
-Only the returned value comes back; return an image block to see it. Variables do not last: jsmcp.state is an object that does, and jsmcp.last is the previous result, whole even if it was truncated.
-A failure reports the line, the last logs and the calls made. Do not repeat a call whose outcome is ok, and check before repeating one that is unknown.`
+Only the returned value comes back; return an image block to see it. Variables do not last: jsmcp.state is an object that does, and jsmcp.last is the previous result.
+A script has 30 s unless you set timeoutMs. If it may take over 45 s, set background: true.
+A failure reports the line, the last logs, the calls made and a run id. Fix the script and send it whole with resume, so that no write is repeated.`
 
 const fetchLogsManual = `Returns and empties the console output of earlier scripts. A failed script's reply already has its last lines.`
 
@@ -167,8 +186,14 @@ const listToolsArguments = `{"type":"object","properties":{` +
 const executeArguments = `{"type":"object","properties":{` +
 	`"code":{"type":"string"},` +
 	`"data":{"type":"object","additionalProperties":true,"description":"The script's global data. Put long text here, where it needs no JavaScript escaping."},` +
-	`"timeoutMs":{"type":"integer","minimum":1,"maximum":300000,"default":30000}},` +
-	`"required":["code"]}`
+	`"timeoutMs":{"type":"integer","minimum":1,"description":"Default 30000, at most 300000; in the background, an hour."},` +
+	`"background":{"type":"boolean","description":"Gives the result, or after waitMs a job that goes on."},` +
+	`"job":{"type":"string","description":"Instead of code: wait for this job."},` +
+	`"waitMs":{"type":"integer","description":"Default 45000."},` +
+	`"cancel":{"type":"boolean","description":"With job: end it."},` +
+	`"resume":{"type":"string","description":"A failure's run. Calls that succeeded in it give their recorded results, unsent."},` +
+	`"script":{"type":"string","description":"Instead of code: run this saved script, as list_tools shows it."},` +
+	`"save":{"type":"string","description":"If the user wants it kept: save code under this name when it succeeds. Open it with a comment on its purpose and data."}}}`
 
 // ownTools is the list in tools/list.
 func ownTools() json.RawMessage {
@@ -188,20 +213,90 @@ func ownTools() json.RawMessage {
 	)
 }
 
-const generalInstructions = "Find tools with list_tools({query}), then call them from one execute_code script."
+// An argumentError says how to fix a call. MCP shows it as a tool's failure,
+// and the HTTP API as status 400.
+type argumentError struct{ error }
 
-// instructions name a preset's servers, so that a model knows when to look here.
-func (v *presetView) instructions() string {
-	var servers []string
-	for _, server := range v.servers {
-		entry := server.config.name
-		if about := oneLine(server.config.description); about != "" {
-			entry += " (" + shorten(about, 120) + ")"
+func badArgument(format string, args ...any) error { return argumentError{fmt.Errorf(format, args...)} }
+
+// asToolFailure turns a bad argument into a result, which a model gets to read.
+func asToolFailure(result object, err error) (object, error) {
+	if _, ok := errors.AsType[argumentError](err); ok {
+		return errorResult(err), nil
+	}
+	return result, err
+}
+
+const (
+	defaultTimeoutMs = 30_000
+	defaultWaitMs    = 45_000
+	maxTimeoutMs     = 300_000
+)
+
+// An order is the arguments of execute_code.
+type order struct {
+	code, script, job  string
+	data               json.RawMessage
+	resume, save       string
+	background, cancel bool
+	timeout, wait      time.Duration
+}
+
+// parseOrder is forgiving for a model, as some hosts and models send every argument as a string.
+func parseOrder(args object, forgiving bool, l limits) (_ *order, err error) {
+	plain := func(name string) string {
+		if text, ok := asString(args.get(name)); ok && forgiving {
+			return strings.TrimSpace(text)
+		} else if isAbsent(args.get(name)) {
+			return ""
 		}
-		servers = append(servers, entry)
+		return string(args.get(name))
 	}
-	if servers == nil {
-		return "This preset has no MCP servers, so execute_code can only compute."
+	text := func(name string) string {
+		given, ok := asString(args.get(name))
+		if !ok && !isAbsent(args.get(name)) {
+			err = badArgument("%q must be a string, or be left out", name)
+		}
+		return given
 	}
-	return "The tools of these MCP servers are behind jsmcp: " + strings.Join(servers, ", ") + ". " + generalInstructions
+	flag := func(name string) bool {
+		given, ok := parseBoolean(cmp.Or(plain(name), "false"))
+		if !ok {
+			err = badArgument("%q must be true or false", name)
+		}
+		return given
+	}
+	duration := func(name string, least, most, usual int) time.Duration {
+		ms, notNumber := strconv.ParseFloat(cmp.Or(plain(name), strconv.Itoa(usual)), 64)
+		if inRange := float64(least) <= ms && ms <= float64(most); notNumber != nil || !inRange {
+			err = badArgument("%q must be a number from %d to %d, or be left out. Longer work takes background: true", name, least, most)
+		}
+		return time.Duration(ms) * time.Millisecond
+	}
+
+	o := &order{script: text("script"), job: text("job"), resume: text("resume"), save: text("save"), data: args.get("data")}
+	o.background, o.cancel, o.wait = flag("background"), flag("cancel"), duration("waitMs", 0, maxTimeoutMs, defaultWaitMs)
+	if o.background {
+		o.timeout = duration("timeoutMs", 1, l.jobMs, l.jobMs)
+	} else if o.job == "" {
+		o.timeout = duration("timeoutMs", 1, maxTimeoutMs, defaultTimeoutMs)
+	}
+	if data, ok := asString(o.data); forgiving && ok && asObject([]byte(data)) != nil {
+		o.data = []byte(data)
+	}
+	code, hasCode := asString(args.get("code"))
+	given := slices.DeleteFunc([]string{code, o.script, o.job}, func(s string) bool { return s == "" })
+	switch o.code = code; {
+	case len(given) == 0 && !hasCode || !hasCode && !isAbsent(args.get("code")):
+		return nil, badArgument(`"code" must be a string: the body of an async function, such as "return await server.tool({})"`)
+	case len(given) > 1:
+		return nil, badArgument(`give only one of "code", "script" and "job"`)
+	case o.job == "" && o.cancel:
+		return nil, badArgument(`"cancel" goes with "job"`)
+	case o.job != "" && o.resume != "" || o.code == "" && o.save != "":
+		return nil, badArgument(`"resume" goes with "code" or "script", and "save" with "code"`)
+	case cmp.Or(o.script, o.save) != "" && !isScriptName(o.script+o.save):
+		return nil, badArgument("a script's name is 1 to 64 of the characters A-Za-z0-9_-, with no folder and no .js")
+	}
+	return o, err
 }

@@ -4,11 +4,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -122,7 +123,7 @@ func (u *upstream) publish(change func(*upstreamState)) {
 func (u *upstream) supervise(ctx context.Context) {
 	defer u.publish(func(s *upstreamState) { s.phase, s.conn, s.err = phaseStopped, nil, errServerStopped })
 	d := &dialer{endpoint: u.endpoint, discard: func(c *connection) { u.running.Go(c.close) }}
-	for delay := (backoff{}); ; {
+	for delay := (backoff{}); ctx.Err() == nil; { // A later reload may have come before the start.
 		stderr, err := u.runOnce(ctx, d)
 		if ctx.Err() != nil {
 			return
@@ -241,9 +242,10 @@ func (u *upstream) adopt(s *upstreamState, fresh listRead) {
 type need int
 
 const (
-	needCall    need = iota // any list will do
-	needScript              // no notice is outstanding, or failing notices, it has not expired
-	needListing             // as fresh as can be known, which also proves a remote server alive
+	needAny     need = iota
+	needCall         // no notice is outstanding
+	needScript       // nor, failing notices, has it expired
+	needListing      // as fresh as can be known, which also proves a remote server alive
 )
 
 // satisfies reports whether the server is ready, with a list that is fresh enough.
@@ -253,10 +255,12 @@ func (s *upstreamState) satisfies(n need) bool {
 	}
 	watching := s.conn.watching.Load()
 	switch {
-	case n == needCall:
+	case n == needAny:
 		return true
 	case s.listed.changes != s.conn.changes.Load():
 		return false
+	case n == needCall:
+		return true
 	case s.conn.isModern():
 		return n == needScript && watching || time.Now().Before(s.listed.expires)
 	}
@@ -276,7 +280,7 @@ func (u *upstream) await(ctx context.Context, n need) *upstreamState {
 	}
 	for ; ; s = u.state.Load() {
 		switch {
-		case s.satisfies(n), s.satisfies(needCall) && !s.listed.began.Before(asked):
+		case s.satisfies(n), s.satisfies(needAny) && !s.listed.began.Before(asked):
 			return s
 		case s.phase == phaseStopped, s.phase == phaseDown && s.attempt >= lastAttempt:
 			return s
@@ -339,68 +343,9 @@ func (u *upstream) lostConnection(c *connection) error {
 	return fmt.Errorf("lost the connection to %q: %s", u.name, u.secrets.mask(context.Cause(c.usable).Error()))
 }
 
-// call makes one call. pick finds the tool in the list of the connection that
-// will take it. Only what provably did not run is sent again.
-func (u *upstream) call(ctx context.Context, call *toolCall, pick func(*toolList) (*tool, error)) (object, error) {
-	for n, tries := needCall, 1; ; tries++ {
-		s := u.await(ctx, n)
-		if ctx.Err() != nil {
-			return nil, notSentError{context.Cause(ctx)}
-		}
-		if s.phase != phaseReady {
-			_, err := u.failure(s)
-			return nil, notSentError{err}
-		}
-		picked, err := pick(s.list)
-		if err != nil {
-			return nil, notSentError{err}
-		}
-		if picked.needsTask {
-			return nil, notSentError{errors.New("this tool runs only as an MCP task, which jsmcp does not support")}
-		}
-		attempt := *call
-		attempt.tool = picked
-		result, err := s.conn.callTool(ctx, &attempt)
-		switch {
-		case err == nil:
-			return u.maskFailure(result), nil
-		case tries < 3 && wasNotSent(err) && s.conn.usable.Err() != nil && !needsLogin(err):
-		case tries < 2 && s.conn.isModern() && hasCode(err, codeHeaderMismatch):
-			s.conn.changes.Add(1) // The tool's schema may ask for other headers by now.
-			n = needScript
-		default:
-			return nil, maskedError{err, u.secrets.mask(err.Error())}
-		}
-	}
-}
-
-// A maskedError keeps the kind of an error, and shows it without secrets.
-type maskedError struct {
-	cause error
-	text  string
-}
-
-func (e maskedError) Error() string { return e.text }
-func (e maskedError) Unwrap() error { return e.cause }
-
-// maskFailure hides secrets in an isError result, where servers tend to quote them.
-func (u *upstream) maskFailure(result object) object {
-	if !result.isTrue("isError") {
-		return result
-	}
-	if masked, err := parseObject([]byte(u.secrets.mask(string(result.json())))); err == nil {
-		return masked
-	}
-	// A secret stood outside a string, so only the text is kept.
-	var blocks []json.RawMessage
-	for _, text := range textsOf(result) {
-		blocks = append(blocks, textBlock(u.secrets.mask(text)))
-	}
-	return object{{"content", arrayOf(blocks...)}, {"isError", jsonTrue}}
-}
-
 type presetView struct {
 	name    string
+	config  *config
 	servers []*serverView
 }
 
@@ -425,7 +370,8 @@ func (v *presetView) server(name string) (*serverView, error) {
 			return server, nil
 		}
 	}
-	return nil, fmt.Errorf("there is no server %q in the preset %q.%s", shorten(name, 100), v.name, didYouMean(name, v.serverNames()))
+	known := cmp.Or(shorten(strings.Join(v.serverNames(), ", "), 1000), "none")
+	return nil, fmt.Errorf("there is no server %q in the preset %q.%s Its servers: %s", shorten(name, 100), v.name, didYouMean(name, v.serverNames()), known)
 }
 
 func (v *presetView) serverNames() []string {
@@ -450,11 +396,63 @@ func (v *serverView) catalog(list *toolList) (_ *catalog, number int64) {
 	return v.seen, v.number
 }
 
-// allowed finds a tool by its exposed name, if the preset allows it.
-func (v *serverView) allowed(list *toolList, name string) (*tool, error) {
-	seen, _ := v.catalog(list)
-	if exposed := seen.byName[name]; exposed != nil {
-		return exposed.upstream, nil
+func (v *serverView) subject(t *exposedTool) subject {
+	return subject{v.config.name, v.config.key, t.names}
+}
+
+// instructions name a preset's servers, so that a model knows when to look here.
+func (v *presetView) instructions() string {
+	var servers []string
+	for _, server := range v.servers {
+		entry := server.config.name
+		if about := oneLine(server.config.description); about != "" {
+			entry += " (" + shorten(about, 120) + ")"
+		}
+		servers = append(servers, entry)
 	}
-	return nil, fmt.Errorf("%s has no tool %q now; call list_tools to see what it has", v.config.name, shorten(name, 100))
+	if servers == nil {
+		return "This preset has no MCP servers, so execute_code can only compute."
+	}
+	return "The tools of these MCP servers are behind jsmcp: " + strings.Join(servers, ", ") + ". " + generalInstructions
+}
+
+const generalInstructions = "Find tools with list_tools({query}), then call them from one execute_code script."
+
+type serverStatus struct {
+	Name        string       `json:"name"`
+	Description string       `json:"description,omitempty"`
+	OK          bool         `json:"ok,omitempty"`
+	Error       *serverError `json:"error,omitempty"`
+}
+
+type serverError struct {
+	Message  string `json:"message"`
+	Stderr   string `json:"stderr,omitempty"`
+	Starting bool   `json:"starting,omitempty"` // it is slow, and has not failed
+}
+
+func (v *serverView) statusIn(s *upstreamState) serverStatus {
+	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true}
+	if stderr, err := v.upstream.failure(s); err != nil {
+		_, starting := errors.AsType[stillStarting](err)
+		status.OK, status.Error = false, &serverError{err.Error(), stderr, starting}
+	}
+	return status
+}
+
+// listed is a server as list_tools shows it.
+func (v *presetView) listed(server *serverView, s *upstreamState) listedServer {
+	listed := listedServer{
+		name:    server.config.name,
+		learned: func(t *tool) string { return server.upstream.shapes.describe(t.name) },
+		caution: func(t *exposedTool) string { return v.config.rules.caution(v.name, server.subject(t)) },
+	}
+	listed.catalog, _ = server.catalog(s.list)
+	if s.list != nil {
+		listed.instructions = s.list.instructions
+	}
+	if status := server.statusIn(s); status.Error != nil {
+		listed.down, listed.starting = status.Error.Message, status.Error.Starting
+	}
+	return listed
 }

@@ -1,0 +1,255 @@
+// jsmcp check: the config's problems, a real start of each server, and what the rules would decide.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+type checkReport struct {
+	Servers  []serverReport `json:"servers"`
+	Problems []problem      `json:"problems"`
+	Notes    []string       `json:"notes,omitempty"`
+}
+
+func runCheck(ctx context.Context, o *options) error {
+	if o.given("call") || o.given("args") {
+		return checkCall(ctx, o)
+	}
+	report := &checkReport{Servers: []serverReport{}, Problems: []problem{}}
+	c, err := o.loadConfig()
+	if bad, ok := errors.AsType[*configError](err); ok {
+		report.add(o, bad.problems...)
+	} else if err != nil && o.json {
+		report.add(o, problem{Severity: "error", File: o.config, Message: err.Error()})
+	} else if err != nil {
+		return err
+	} else {
+		report.add(o, c.warnings...)
+		if err := report.checkServers(ctx, o, c); err != nil {
+			return err
+		}
+	}
+	if o.json {
+		printJSON(report)
+	}
+	if c == nil || slices.ContainsFunc(report.Servers, func(r serverReport) bool { return !r.OK }) {
+		return errReported
+	}
+	return nil
+}
+
+func (report *checkReport) add(o *options, problems ...problem) {
+	report.Problems = append(report.Problems, problems...)
+	if !o.json {
+		for _, p := range problems {
+			printIndented("", p.String())
+		}
+	}
+}
+
+func (report *checkReport) checkServers(ctx context.Context, o *options, c *config) error {
+	name := o.presetOrDefault()
+	if o.operand != "" {
+		var err error
+		if c, err = narrowed(c, name, o.operand); err != nil {
+			return err
+		}
+	}
+	muteLog() // The report has each failure and its stderr.
+	hub, err := startHub(c, []string{name}, false)
+	if err != nil {
+		return err
+	}
+	defer hub.shutDown()
+	servers := hub.view(name).servers
+	states := awaitStarts(ctx, servers)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	for i, server := range servers {
+		s := states[i]
+		r := serverReport{serverStatus: server.statusIn(s)}
+		if r.OK {
+			seen, _ := server.catalog(s.list)
+			r.ToolCount, r.Protocol, r.StartMs = new(len(seen.tools)), s.conn.version, max(1, s.took.Milliseconds())
+			report.add(o, doubtsAbout(c.path, server, s)...)
+		}
+		if r.OK && o.tools {
+			result, _ := hub.call(ctx, newScope("", name, ""), &front{}, toolListTools, object{{"server", quote(r.Name)}})
+			r.addTools(result)
+		}
+		report.Servers = append(report.Servers, r)
+	}
+	if o.operand == "" {
+		report.checkRules(o, hub.view(name), states)
+	}
+	if err := confinement(ctx); err != nil && runtime.GOOS == "linux" {
+		report.Notes = append(report.Notes, fmt.Sprintf("Scripts run without the seccomp filter: %v.", err))
+	}
+	if !o.json {
+		printReports(report.Servers, o.operand != "")
+		printIndented("", report.Notes...)
+		if len(servers) == 0 {
+			fmt.Printf("The preset %q of %s has no servers.\n", name, c.path)
+		}
+	}
+	return nil
+}
+
+// checkRules warns of rules that fit no tool, and tells an owner who has none what that means.
+func (report *checkReport) checkRules(o *options, view *presetView, states []*upstreamState) {
+	var tools []subject
+	for i, server := range view.servers {
+		seen, _ := server.catalog(states[i].list)
+		for _, t := range seen.tools {
+			tools = append(tools, server.subject(t))
+		}
+	}
+	for _, rule := range view.config.rules {
+		for _, doubt := range rule.doubts(view.name, tools) {
+			report.add(o, problem{"warning", view.config.path, rule.line, doubt})
+		}
+	}
+	if writers := slices.DeleteFunc(tools, func(t subject) bool { return t.readOnly }); view.config.rules == nil && len(writers) > 0 {
+		report.Notes = append(report.Notes, fmt.Sprintf(`There are no rules, so %s that may write will run unasked. To be asked first, add "jsmcp": {"rules": [{"read_only": false, "then": "ask"}]}.`,
+			plural(len(writers), "tool")))
+	}
+}
+
+// A callReport is what check --call prints.
+type callReport struct {
+	Decision verdict `json:"decision"`
+	Line     int     `json:"line,omitempty"`
+	Reason   string  `json:"reason,omitempty"`
+	After    []int   `json:"after,omitempty"` // the lines of earlier rules that a session's calls could bring into force
+}
+
+// checkCall puts one call to the gate, as the first of a session, and sends nothing.
+func checkCall(ctx context.Context, o *options) error {
+	serverName, toolName, _ := strings.Cut(o.call, ".")
+	if toolName == "" || o.operand != "" || asObject([]byte(o.args)) == nil {
+		return usageErrorf("write jsmcp check --call SERVER.TOOL --args JSON, where JSON is an object")
+	}
+	c, err := o.loadConfig()
+	if err != nil {
+		return err
+	}
+	sc := newScope("", o.presetOrDefault(), "")
+	narrow, err := narrowed(c, sc.preset, serverName)
+	if err != nil {
+		return err
+	} else if granted := narrow.presets[sc.preset]; !slices.ContainsFunc(c.presets[sc.preset].grants, func(g grant) bool { return g.server == granted.grants[0].server }) {
+		granted.grants = nil
+	}
+	muteLog()
+	hub, err := startHub(narrow, []string{sc.preset}, false)
+	if err != nil {
+		return err
+	}
+	defer hub.shutDown()
+	call := &gatedCall{server: serverName, tool: toolName, args: encode(json.RawMessage(o.args))}
+	by, err := hub.gateFor(sc, &session{}).dryRun(ctx, call)
+	report := callReport{Decision: verdictDeny}
+	if _, denied := errors.AsType[denial](err); by != nil {
+		report = callReport{Decision: by.then, Line: by.line, Reason: by.reason}
+		for _, rule := range c.rules {
+			if rule.after != nil && rule.concerns(sc.preset, call.to.subject) && (by.line == 0 || rule.line < by.line) {
+				report.After = append(report.After, rule.line)
+			}
+		}
+	} else if denied {
+		report.Reason = err.Error()
+	} else {
+		return err
+	}
+	switch {
+	case o.json:
+		printJSON(report)
+		return nil
+	case report.Line > 0:
+		printIndented("", strings.TrimSuffix(fmt.Sprintf("%s: by the rule at %s:%d: %s", report.Decision, c.path, report.Line, report.Reason), ": "))
+	default:
+		printIndented("", fmt.Sprintf("%s: %s", report.Decision, cmp.Or(report.Reason, "no rule fits")))
+	}
+	for _, line := range report.After {
+		fmt.Printf("Later in a session, the rule on line %d may come first.\n", line)
+	}
+	return nil
+}
+
+// narrowed copies a config with one server in a preset, even one that it leaves out.
+func narrowed(c *config, presetName, serverName string) (*config, error) {
+	p, presetErr := c.preset(presetName)
+	server, serverErr := c.server(serverName)
+	if err := errors.Join(presetErr, serverErr); err != nil {
+		return nil, err
+	}
+	only := grant{server: server.name, all: true}
+	if i := slices.IndexFunc(p.grants, func(g grant) bool { return g.server == server.name }); i >= 0 {
+		only = p.grants[i]
+	}
+	narrow := *c
+	narrow.presets = map[string]*preset{presetName: {name: presetName, grants: []grant{only}}}
+	return &narrow, nil
+}
+
+// doubtsAbout warns of what only a running server can show.
+func doubtsAbout(file string, server *serverView, s *upstreamState) (warnings []problem) {
+	warn := func(line int, format string, args ...any) {
+		warnings = append(warnings, problem{Severity: "warning", File: file, Line: line, Message: fmt.Sprintf(format, args...)})
+	}
+	c := server.config
+	for _, idle := range slices.Concat(
+		unmatchedBlocks(c.naming, s.list.prefix, s.list.tools),
+		unmatchedSelectors(c.naming, server.grant.only, s.list.prefix, s.list.tools),
+	) {
+		warn(idle.line, "the selector %s matches no tool of %s; jsmcp check %s --tools lists them", idle.source, c.name, c.name)
+	}
+	for _, reason := range s.listed.skipped {
+		warn(c.line, "%s: left out: %s", c.name, server.upstream.secrets.mask(reason))
+	}
+	if s.took > c.timeout {
+		warn(c.line, `%s took longer to start than its "timeout" of %d ms, so list_servers may show it as still starting; raise it if that lasts`,
+			c.name, c.timeout.Milliseconds())
+	}
+	return warnings
+}
+
+// awaitStarts waits out each server's first start. A terminal is told which are slow.
+func awaitStarts(ctx context.Context, servers []*serverView) []*upstreamState {
+	states := make([]*upstreamState, len(servers))
+	var starting sync.WaitGroup
+	for i, server := range servers {
+		starting.Go(func() { states[i] = server.upstream.settled(ctx) })
+	}
+	done, began := whenDone(starting.Wait), time.Now()
+	onTerminal := isTerminal(os.Stderr)
+	const width = 79
+	for !closedWithin(done, 250*time.Millisecond) {
+		var slow []string
+		for _, server := range servers {
+			if s := server.upstream.state.Load(); s.phase == phaseStarting && s.attempt == 1 {
+				slow = append(slow, server.config.name)
+			}
+		}
+		if onTerminal {
+			line := fmt.Sprintf("%.0f s: starting %s", time.Since(began).Seconds(), strings.Join(slow, ", "))
+			fmt.Fprintf(os.Stderr, "\r%-*s", width, shorten(line, width))
+		}
+	}
+	if onTerminal {
+		fmt.Fprintf(os.Stderr, "\r%*s\r", width, "")
+	}
+	return states
+}

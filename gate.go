@@ -1,0 +1,364 @@
+// The gate: the only way from a script to a server. Each call is resolved,
+// checked, decided and recorded here, whatever its worker claims.
+
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// A scope is who calls: by which key, under which preset, in which session.
+type scope struct {
+	key     string // "" for the owner
+	preset  string
+	session string // "" for a caller that has none
+}
+
+func newScope(key, preset, session string) scope { return scope{key, preset, session} }
+
+// sessionID gives the callers that have no session one to share.
+func (sc scope) sessionID() shelfID { return shelfID{sc.key, cmp.Or(sc.session, "shared:"+sc.preset)} }
+
+// A gate serves one script.
+type gate struct {
+	scope   scope
+	session *session
+	view    func() *presetView // asked at each use, so that a reload applies at once
+	caller  *caller
+	run     *run
+	people  *inquiry
+	audit   *auditLog
+}
+
+// A gatedCall is what a script asks for.
+type gatedCall struct {
+	number       int
+	server, tool string
+	args         json.RawMessage
+	again        bool
+
+	alike  func() int   // counts the script's other open calls of this tool
+	commit func() error // runs just before the call goes out, and may stop it
+	sent   func()       // runs when the script's next call to this server may follow
+
+	to target // set by the gate, once the tool is known
+}
+
+// A target is a tool of the preset, on a live connection.
+type target struct {
+	subject
+	tool     *tool
+	upstream *upstream
+	conn     *connection
+	rules    ruleList
+}
+
+// What the audit says was decided.
+const (
+	callAllowed  = "allowed"
+	callApproved = "approved"
+	callDenied   = "denied"
+	callRefused  = "refused"
+	callReplayed = "replayed"
+)
+
+// A denial stops a call by the preset, its arguments or a rule.
+type denial struct{ error }
+
+// pass makes one call, if it may be made.
+func (g *gate) pass(ctx context.Context, call *gatedCall) (object, error) {
+	if err := g.resolve(ctx, call, needCall); err != nil {
+		return nil, g.stop(call, nil, err)
+	}
+	print, err := checkArguments(call)
+	if err != nil {
+		return nil, g.stop(call, nil, denial{err})
+	}
+
+	earlier := g.run.match(print)
+	if earlier != nil && !call.again {
+		if result, err := g.run.replay(earlier, call.to.readOnly); result != nil || err != nil {
+			g.writeCall(call, callReplayed, nil)
+			return result, unsent(err)
+		}
+	}
+
+	by, err := g.decide(ctx, call)
+	if err != nil {
+		return nil, g.stop(call, by, err)
+	}
+
+	decision := callAllowed
+	if by.then == verdictAsk {
+		decision = callApproved
+	}
+	if err := g.writeCall(call, decision, by); err != nil {
+		return nil, unsent(fmt.Errorf("the call was not sent, as it could not be written to the audit: %w", err))
+	}
+	g.session.noteCalls(call.to.subject)
+	settle := g.run.note(earlier, print, call.name(), call.args)
+	result, err := g.send(ctx, call, by.then == verdictAsk)
+	outcome := outcomeOf(result, err)
+	settle(result, outcome)
+	g.write(auditLine{Event: "outcome", Call: call.number, Server: call.server, Tool: call.tool, Outcome: outcome, Unsent: wasNotSent(err)})
+	return result, err
+}
+
+func (call *gatedCall) name() string { return call.server + "." + call.tool }
+
+func unsent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return notSentError{err}
+}
+
+// stop ends a call before it is sent. One that only found its server down was not decided.
+func (g *gate) stop(call *gatedCall, by *rule, err error) error {
+	if _, denied := errors.AsType[denial](err); denied {
+		g.writeCall(call, callDenied, by)
+	} else if by != nil {
+		g.writeCall(call, callRefused, by)
+	}
+	return unsent(err)
+}
+
+func (g *gate) writeCall(call *gatedCall, decision string, by *rule) error {
+	line := auditLine{Event: "call", Call: call.number, Server: call.server, Tool: call.tool, Arguments: call.args, Decision: decision}
+	if by != nil {
+		line.Rule = by.line
+	}
+	return g.write(line)
+}
+
+func (g *gate) write(line auditLine) error {
+	line.Run, line.Preset, line.Session, line.Key = g.run.id, g.scope.preset, g.scope.session, g.scope.key
+	return g.audit.write(g.view().config.audit, line)
+}
+
+// reach finds a server of the preset and waits for it, anew if a reload came meanwhile.
+func (g *gate) reach(name string, wait func(*upstream) *upstreamState) (*presetView, *serverView, *upstreamState, error) {
+	for {
+		view := g.view()
+		server, err := view.server(name)
+		if err != nil {
+			return nil, nil, nil, denial{err}
+		}
+		if state := wait(server.upstream); g.view() == view {
+			return view, server, state, nil
+		}
+	}
+}
+
+// catalog names the tools that a script may call on one server.
+func (g *gate) catalog(ctx context.Context, name string) (object, error) {
+	_, server, s, err := g.reach(name, func(u *upstream) *upstreamState {
+		// A server that is down keeps its last tools. Calling one restarts it.
+		if s := u.state.Load(); s.phase == phaseDown && s.list != nil {
+			return s
+		}
+		return u.await(ctx, needScript)
+	})
+	if err != nil {
+		return nil, err
+	}
+	seen, number := server.catalog(s.list)
+	answer := scriptCatalog{Number: number, Tools: []string{}, Aliases: map[string]string{}}
+	for _, t := range seen.tools {
+		answer.Tools = append(answer.Tools, t.name)
+		if t.alias != "" {
+			answer.Aliases[t.alias] = t.name
+		}
+	}
+	if _, err := server.upstream.failure(s); err != nil && s.list == nil {
+		answer.Down = err.Error()
+	}
+	return objectOf(answer), nil
+}
+
+// resolve finds the tool in the live list of the connection that would take the call.
+func (g *gate) resolve(ctx context.Context, call *gatedCall, n need) error {
+	view, server, s, err := g.reach(call.server, func(u *upstream) *upstreamState { return u.await(ctx, n) })
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+		return err
+	}
+	if s.phase != phaseReady {
+		_, err := server.upstream.failure(s)
+		return err
+	}
+	seen, _ := server.catalog(s.list)
+	t := seen.byName[call.tool]
+	switch {
+	case t == nil:
+		return denial{fmt.Errorf("%s has no tool %q now; call list_tools to see what it has", server.config.name, shorten(call.tool, 100))}
+	case t.upstream.needsTask:
+		return errors.New("this tool runs only as an MCP task, which jsmcp does not support")
+	}
+	call.to = target{server.subject(t), t.upstream, server.upstream, s.conn, view.config.rules}
+	return nil
+}
+
+// checkArguments refuses what a server could read otherwise than the rules do, or than the script meant.
+func checkArguments(call *gatedCall) (callPrint, error) {
+	// Some servers end a line at a carriage return, and would take what follows for a message.
+	if kindOf(call.args) != '{' || !utf8.Valid(call.args) || bytes.ContainsAny(call.args, "\r\n") {
+		return callPrint{}, errors.New("a tool's arguments must be one object")
+	}
+	print, err := printOf(call.to.subject, call.args)
+	if err = cmp.Or(err, findNearMiss(call.args, asObject(call.to.tool.inputSchema), 0)); err != nil {
+		return print, fmt.Errorf("%s was not sent: %w", call.name(), err)
+	}
+	return print, nil
+}
+
+// findNearMiss looks for dry_run where the schema has dryRun, which most servers would drop in silence.
+func findNearMiss(value json.RawMessage, schema object, depth int) error {
+	const deepest = 4
+	if items := schema.child("items"); items != nil && depth < deepest {
+		for item := range elements(value) {
+			if err := findNearMiss(item, items, depth+1); err != nil {
+				return err
+			}
+		}
+	}
+	properties := schema.child("properties")
+	if len(properties) == 0 || depth > deepest {
+		return nil
+	}
+	takesOthers := schema.isTrue("additionalProperties") || schema.child("additionalProperties") != nil || schema.get("patternProperties") != nil
+	given := asObject(value)
+	for _, arg := range given {
+		if known := properties.get(arg.key); known != nil {
+			if kind := kindOf(arg.value); kind != '{' && kind != '[' {
+				continue
+			}
+			if err := findNearMiss(arg.value, asObject(known), depth+1); err != nil {
+				return err
+			}
+			continue
+		}
+		folded := foldName(arg.key)
+		for _, property := range properties {
+			if !takesOthers && foldName(property.key) == folded && given.get(property.key) == nil {
+				return fmt.Errorf("it has no argument %q; write %q", shorten(arg.key, 100), property.key)
+			}
+		}
+	}
+	return nil
+}
+
+// judge returns the rule that fits a call now, and an error unless it allows or asks.
+func (g *gate) judge(call *gatedCall) (*rule, error) {
+	by, err := call.to.rules.decide(g.scope.preset, call.to.subject, call.args, g.session.calledSoFar())
+	switch {
+	case err != nil:
+		return nil, denial{fmt.Errorf("%s was not sent: %w", call.name(), err)}
+	case by.then == verdictDeny:
+		reason := cmp.Or(strings.TrimSuffix(by.reason, "."), fmt.Sprint("the rule on line ", by.line, " of the config"))
+		return by, denial{fmt.Errorf("%s is denied by the user's rules, and was not sent: %s. Do not try another way", call.name(), reason)}
+	}
+	return by, nil
+}
+
+// decide returns no error only for a call that a rule or a person allows.
+func (g *gate) decide(ctx context.Context, call *gatedCall) (*rule, error) {
+	by, err := g.judge(call)
+	if err != nil || by.then == verdictAllow {
+		return by, err
+	}
+	asked := waitingCall{Server: call.to.server, Tool: call.tool, Arguments: call.args, Reason: by.reason}
+	if err := g.people.approve(ctx, g.session, grantedTool{g.scope.preset, call.to.subject}, asked, call.alike); err != nil {
+		return by, fmt.Errorf("%s needs the user's approval, and was not sent: %w", call.name(), err)
+	}
+	denier, err := g.confirm(ctx, call, needCall, true)
+	return cmp.Or(denier, by), err
+}
+
+// confirm follows any wait: the tool must be the one decided on, and no rule may have turned against the call.
+func (g *gate) confirm(ctx context.Context, call *gatedCall, n need, approved bool) (denier *rule, _ error) {
+	decided := call.to.subject
+	if err := g.resolve(ctx, call, n); err != nil {
+		return nil, err
+	}
+	by, err := g.judge(call)
+	switch {
+	case err != nil:
+		return by, err
+	case call.to.subject != decided || by.then == verdictAsk && !approved:
+		return nil, denial{fmt.Errorf("%s was not sent, as the tool or its rules changed while it waited; call it again", call.name())}
+	}
+	return nil, nil
+}
+
+// send tries again only what provably did not run.
+func (g *gate) send(ctx context.Context, call *gatedCall, approved bool) (object, error) {
+	for n, tries := needCall, 1; ; tries++ {
+		if err := call.commit(); err != nil {
+			return nil, unsent(err)
+		}
+		to := call.to
+		result, err := to.conn.callTool(ctx, &toolCall{tool: to.tool, args: call.args, caller: g.caller, sent: call.sent})
+		switch {
+		case err == nil:
+			return maskFailure(result, to.upstream.secrets), nil
+		case tries < 3 && wasNotSent(err) && to.conn.usable.Err() != nil && !needsLogin(err):
+		case tries < 2 && to.conn.isModern() && hasCode(err, codeHeaderMismatch):
+			to.conn.changes.Add(1) // The tool's schema may ask for other headers by now.
+			n = needScript
+		default:
+			return nil, maskError(err, to.upstream.secrets)
+		}
+		if _, err := g.confirm(ctx, call, n, approved); err != nil {
+			return nil, unsent(err)
+		}
+	}
+}
+
+// maskError keeps the kind of an error, and shows it without secrets.
+func maskError(err error, secrets *masker) error {
+	text := secrets.mask(err.Error())
+	if wasNotSent(err) {
+		return unsent(errors.New(text))
+	} else if refusal, ok := errors.AsType[*rpcError](err); ok {
+		return &rpcError{refusal.Code, text, maskJSON(refusal.Data, secrets.mask)}
+	}
+	return errors.New(text)
+}
+
+// maskFailure hides secrets in an isError result, where servers tend to quote them.
+func maskFailure(result object, secrets *masker) object {
+	if !result.isTrue("isError") {
+		return result
+	}
+	if masked := asObject(maskJSON(result.json(), secrets.mask)); masked != nil {
+		return masked
+	}
+	// A secret stood outside a string, so only the text is kept.
+	var blocks []json.RawMessage
+	for _, text := range textsOf(result) {
+		blocks = append(blocks, textBlock(secrets.mask(text)))
+	}
+	return object{{"content", arrayOf(blocks...)}, {"isError", jsonTrue}}
+}
+
+// dryRun returns the rule that would decide a call, and why it would not go out. It sends nothing.
+func (g *gate) dryRun(ctx context.Context, call *gatedCall) (*rule, error) {
+	var known scriptCatalog
+	answer, _ := g.catalog(ctx, call.server)
+	answer.decode(&known)
+	call.tool = cmp.Or(known.Aliases[call.tool], call.tool)
+	if err := g.resolve(ctx, call, needCall); err != nil {
+		return nil, err
+	}
+	if _, err := checkArguments(call); err != nil {
+		return nil, denial{err}
+	}
+	return g.judge(call)
+}
