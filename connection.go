@@ -109,6 +109,9 @@ func (c *connection) ask(ctx context.Context, via sender, method string, params 
 		return result, err
 	}
 	c.retire(errSessionExpired)
+	if call := toolCallOf(ctx); call != nil && call.begun.Load() {
+		return nil, err
+	}
 	// The request provably did not run only if both were turned away for the same reason.
 	sameWords := strings.ReplaceAll(err.Error(), method, methodListTools) == witness().Error()
 	sameStatus := statusOf(err)/100 == 4 && statusOf(err) == statusOf(witness())
@@ -122,7 +125,8 @@ var sessionWords = regexp.MustCompile(`(?i)session|initiali[sz]`)
 
 func (c *connection) mayBeOfSession(err error) bool {
 	const codeNotInitialized = -32002
-	return c.hasSession.Load() && slices.Contains([]int{400, 401, 403, 410, 422, 500}, statusOf(err)) ||
+	status := statusOf(err)
+	return c.hasSession.Load() && status >= 400 && status <= 500 && status != http.StatusTooManyRequests ||
 		wasRefused(err) && (hasCode(err, codeNotInitialized) || sessionWords.MatchString(err.Error()))
 }
 
@@ -134,6 +138,7 @@ func (c *connection) isBusy() bool {
 
 // callTool makes one call, through as many rounds as the server asks for.
 func (c *connection) callTool(ctx context.Context, call *toolCall) (object, error) {
+	call.begun = new(atomic.Bool)
 	c.mu.Lock()
 	c.lastToken++
 	token := c.lastToken
@@ -483,6 +488,9 @@ func (c *connection) readTool(entry object) (*tool, error) {
 // handle takes what the server sends of its own accord. Answers go out from
 // other goroutines, as the server may not be reading.
 func (c *connection) handle(r *request) {
+	if call := toolCallOf(r.ctx); call != nil {
+		call.begun.Store(true)
+	}
 	switch r.method {
 	case methodToolsChanged:
 		c.changes.Add(1)

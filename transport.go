@@ -125,7 +125,8 @@ type toolCall struct {
 	tool   *tool
 	args   []byte
 	caller *caller
-	sent   func() // runs, perhaps more than once, when the next call may follow
+	sent   func()       // runs, perhaps more than once, when the next call may follow
+	begun  *atomic.Bool // the server has sent something on its stream; set by callTool
 }
 
 type toolCallKey struct{}

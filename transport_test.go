@@ -173,7 +173,7 @@ func TestAForgottenSessionIsStartedAgain(t *testing.T) {
 		status  int
 		refusal string
 	}{
-		{"/mcp", 404, ""}, {"/mcp", 400, ""}, {"/mcp", 401, "Unauthorized"}, {"/mcp", 403, ""}, {"/mcp", 410, "gone"},
+		{"/mcp", 404, ""}, {"/mcp", 400, ""}, {"/mcp", 401, "Unauthorized"}, {"/mcp", 403, ""}, {"/mcp", 410, "gone"}, {"/mcp", 409, ""},
 		{"/mcp", 200, `{"error":{"code":-32002,"message":"Not ready"}}`},
 		{"/mcp", 200, `data: {"error":{"code":0,"message":"METHOD is invalid during initialization"}}` + "\n\n"},
 		{"/sse", 404, ""}, {"/sse", 400, "No transport found"},
@@ -222,7 +222,10 @@ func TestACallThatMayHaveRunIsNotSentAgain(t *testing.T) {
 func TestACallThatEndsItsSessionIsNotSentAgain(t *testing.T) {
 	t.Parallel()
 	const unknown = `{"error":{"code":-32000,"message":"unknown session"}}`
-	for status, refusal := range map[int]string{200: `{"error":{"code":-32000,"message":"session closed"}}`, 400: "bad argument", 500: unknown} {
+	for refusal, status := range map[string]int{
+		`{"error":{"code":-32000,"message":"session closed"}}`: 200, "bad argument": 400, unknown: 500,
+		`data: {"jsonrpc":"2.0","method":"notifications/message"}` + "\n\ndata: " + unknown + "\n\n": 200,
+	} {
 		s := newRemoteSite(t)
 		host := s.connect(t, "/mcp")
 		s.set(func() {
