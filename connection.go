@@ -114,8 +114,8 @@ func (c *connection) ask(ctx context.Context, via sender, method string, params 
 	}
 	// The request provably did not run only if both were turned away for the same reason.
 	sameWords := strings.ReplaceAll(err.Error(), method, methodListTools) == witness().Error()
-	sameStatus := statusOf(err)/100 == 4 && statusOf(err) == statusOf(witness())
-	if wasRefused(err) && sameWords && statusOf(err) < 500 || sameStatus && sessionWords.MatchString(err.Error()) {
+	sameStatus := httpStatusOf(err)/100 == 4 && httpStatusOf(err) == httpStatusOf(witness())
+	if wasRefused(err) && sameWords && httpStatusOf(err) < 500 || sameStatus && sessionWords.MatchString(err.Error()) {
 		return nil, notSentError{errSessionExpired}
 	}
 	return nil, err
@@ -125,7 +125,7 @@ var sessionWords = regexp.MustCompile(`(?i)session|initiali[sz]`)
 
 func (c *connection) mayBeOfSession(err error) bool {
 	const codeNotInitialized = -32002
-	status := statusOf(err)
+	status := httpStatusOf(err)
 	return c.hasSession.Load() && status >= 400 && status <= 500 && status != http.StatusTooManyRequests ||
 		wasRefused(err) && (hasCode(err, codeNotInitialized) || sessionWords.MatchString(err.Error()))
 }

@@ -209,15 +209,15 @@ type httpRefusal struct {
 func (e *httpRefusal) Error() string { return e.text }
 func (e *httpRefusal) Unwrap() error { return e.refusal }
 
-// statusOf is 0 for an error that is no httpRefusal.
-func statusOf(err error) int {
+// httpStatusOf is 0 for an error that is no httpRefusal.
+func httpStatusOf(err error) int {
 	if refusal, ok := errors.AsType[*httpRefusal](err); ok {
 		return refusal.status
 	}
 	return 0
 }
 
-func hasStatus(err error, status int) bool { return statusOf(err) == status }
+func hasStatus(err error, status int) bool { return httpStatusOf(err) == status }
 
 // refusalOf reads why the server did not serve a request.
 func (l *link) refusalOf(response *http.Response) error {
