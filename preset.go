@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/dop251/goja"
+	"github.com/dlclark/regexp2/v2"
 )
 
 const defaultPreset = "default"
@@ -244,64 +244,31 @@ const (
 	regexPatience  = time.Second
 )
 
-// The engine reports a match that it gave up on as no match, so the opposite
-// question is asked too: if both say no, the answer is unknown.
-const regexTester = `(pattern => {
-	const found = new RegExp(pattern), absent = new RegExp("^(?![^]*?(?:" + pattern + "))");
-	return name => found.test(name) || (absent.test(name) ? false : null);
-})`
-
-type guardedRegex struct {
-	source  string
-	inDoubt bool // the answer that allows less
-
-	mu      sync.Mutex
-	runtime *goja.Runtime
-	test    goja.Callable
-	behind  time.Duration
-	gaveUp  bool // nothing can stop test, so it may still be running; it is never called again
-}
-
+// regexMatcher uses the scripts' engine directly, as only there can a match be timed out.
+// inDoubt is the answer that allows less.
 func regexMatcher(pattern, source string, inDoubt bool) (func(name string) bool, error) {
-	g := &guardedRegex{source: source, inDoubt: inDoubt, runtime: goja.New()}
-	tester, err := g.runtime.RunString(regexTester)
+	compiled, err := regexp2.Compile(pattern, regexp2.ECMAScript)
 	if err != nil {
-		return nil, err
-	}
-	compile, _ := goja.AssertFunction(tester)
-	test, err := compile(nil, g.runtime.ToValue(pattern))
-	if err != nil {
-		_, reason, _ := strings.Cut(err.Error(), "error parsing regexp: ")
-		reason, _, _ = strings.Cut(reason, " in `")
+		reason, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "error parsing regexp: "), " in `")
 		return nil, errors.New(reason + `; correct it, or use {"glob": "…"} for wildcards`)
 	}
-	g.test, _ = goja.AssertFunction(test)
-	return g.matches, nil
-}
-
-func (g *guardedRegex) matches(name string) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.gaveUp {
-		return g.inDoubt
-	}
-	var answer any
-	var took time.Duration
-	done := whenDone(func() {
-		defer func() { recover() }()
-		start := time.Now()
-		if value, err := g.test(nil, g.runtime.ToValue(name)); err == nil {
-			answer, took = value.Export(), time.Since(start)
+	compiled.MatchTimeout = regexPatience
+	var mu sync.Mutex
+	var behind time.Duration
+	return func(name string) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if behind >= regexPatience {
+			return inDoubt
 		}
-	})
-	if g.behind > regexPatience || !closedWithin(done, regexPatience) {
-		g.gaveUp = true
-		logf("the selector %s takes too long, so its tools stay hidden; simplify it, and restart jsmcp", g.source)
-		return g.inDoubt
-	}
-	g.behind = max(0, g.behind+took-regexAllowance)
-	if matched, ok := answer.(bool); ok {
+		start := time.Now()
+		matched, err := compiled.MatchString(name)
+		if behind = max(0, behind+time.Since(start)-regexAllowance); behind >= regexPatience {
+			logf("the selector %s takes too long, so its tools stay hidden; simplify it", source)
+		}
+		if err != nil {
+			return inDoubt
+		}
 		return matched
-	}
-	return g.inDoubt
+	}, nil
 }
