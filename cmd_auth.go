@@ -167,13 +167,22 @@ const (
 )
 
 func logInAsUser(ctx context.Context, o *oauthAgent, earlier storedLogin, d oauthDiscovery, noBrowser bool) error {
-	address := fmt.Sprint("127.0.0.1:", cmp.Or(o.config.callbackPort, defaultCallbackPort))
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return fmt.Errorf("cannot take the callback: %w; end the program that has the port, perhaps another jsmcp auth, or set oauth.callbackPort", err)
+	if o.config.loginFault != "" {
+		return errors.New(o.config.loginFault)
 	}
-	defer listener.Close()
-	attempt, err := o.beginLogin(ctx, earlier, d, "http://"+address+"/callback")
+	redirectURL, setting := o.config.redirectURL, "give oauth.redirectUri another port"
+	if redirectURL == "" {
+		redirectURL, setting = fmt.Sprintf("http://127.0.0.1:%d/callback", cmp.Or(o.config.callbackPort, defaultCallbackPort)), "set oauth.callbackPort"
+	}
+	redirect, _ := url.Parse(redirectURL) // The config's reader has checked it.
+	listeners, err := listenForCallback(redirect)
+	if err != nil {
+		return fmt.Errorf("cannot take the callback: %w; end any program that has the port, perhaps another jsmcp auth, or %s", err, setting)
+	}
+	for _, listener := range listeners {
+		defer listener.Close()
+	}
+	attempt, err := o.beginLogin(ctx, earlier, d, redirectURL)
 	if err != nil {
 		return err
 	}
@@ -185,8 +194,10 @@ func logInAsUser(ctx context.Context, o *oauthAgent, earlier storedLogin, d oaut
 		default:
 		}
 	}
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: callbackPage(attempt, offer)}
-	go server.Serve(listener)
+	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: callbackPage(cmp.Or(redirect.Path, "/"), attempt, offer)}
+	for _, listener := range listeners {
+		go server.Serve(listener)
+	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(ctx, time.Second) // Time for the page to go out.
 		defer cancel()
@@ -197,7 +208,10 @@ func logInAsUser(ctx context.Context, o *oauthAgent, earlier storedLogin, d oaut
 	if !noBrowser && openBrowser(attempt.url) {
 		invitation = "Your browser is opening this URL to log in to " + o.server.name
 	}
-	fmt.Printf("%s:\n\n%s\n\nWaiting for the callback. If the browser cannot reach %s, paste the URL it ends on here.\n", invitation, inert(attempt.url), address)
+	fmt.Printf("%s:\n\n%s\n\nWaiting for the callback. If the browser cannot reach %s, paste the URL it ends on here.\n", invitation, inert(attempt.url), redirect.Host)
+	if o.isPreregistered() { // That refusal is shown in the browser, and never comes back.
+		fmt.Println("If the page refuses the redirect URI, set oauth.redirectUri to the one that the client was registered with.")
+	}
 	go readPasted(attempt, offer)
 
 	select {
@@ -210,21 +224,38 @@ func logInAsUser(ctx context.Context, o *oauthAgent, earlier storedLogin, d oaut
 	}
 }
 
+// listenForCallback takes both addresses of localhost, as a browser may choose either.
+func listenForCallback(redirect *url.URL) ([]net.Listener, error) {
+	hosts := []string{redirect.Hostname()}
+	if strings.EqualFold(hosts[0], "localhost") {
+		hosts = []string{"127.0.0.1", "::1"}
+	}
+	var listeners []net.Listener
+	for _, host := range hosts {
+		if listener, err := net.Listen("tcp", net.JoinHostPort(host, cmp.Or(redirect.Port(), "80"))); err == nil {
+			listeners = append(listeners, listener)
+		} else if listeners == nil { // IPv6 may be off.
+			return nil, err
+		}
+	}
+	return listeners, nil
+}
+
 const foreignAnswer = "that answer's state is not this login's, so it was ignored; use the URL that jsmcp auth printed last"
 
 // callbackPage goes on waiting after a foreign answer, or any web page could end a login.
-func callbackPage(attempt *loginAttempt, offer func(url.Values)) http.Handler {
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /callback", func(w http.ResponseWriter, r *http.Request) {
-		if answer := r.URL.Query(); attempt.owns(answer) {
+func callbackPage(path string, attempt *loginAttempt, offer func(url.Values)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet || r.URL.Path != path {
+			http.NotFound(w, r)
+		} else if answer := r.URL.Query(); attempt.owns(answer) {
 			fmt.Fprintln(w, "jsmcp has the answer. Close this tab, and see your terminal for the outcome.")
 			offer(answer)
 		} else {
 			logf("%s", foreignAnswer)
 			http.Error(w, foreignAnswer, http.StatusBadRequest)
 		}
-	})
-	return routes
+	}
 }
 
 func readPasted(attempt *loginAttempt, offer func(url.Values)) {

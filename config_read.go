@@ -578,7 +578,8 @@ func (r *configReader) readLoginSettings(fields *section, oauth *oauthConfig) {
 	for _, n := range r.members(fields.take("authorizationParams")) {
 		// A request object would stand in for all the others.
 		if isAmong(foldName(strings.TrimSpace(n.key)), "state codechallenge codechallengemethod clientid redirecturi responsetype request requesturi") {
-			r.errorf(n.line, "oauth.authorizationParams cannot change %q, on which a login's safety rests; remove it", n.key)
+			r.warnf(n.line, "%q in oauth.authorizationParams is ignored, as a login's safety rests on it; remove it", n.key)
+			continue
 		}
 		oauth.params = append(oauth.params, loginParam{n.key, r.text(n), !n.isSet()})
 	}

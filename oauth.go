@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -56,7 +55,7 @@ func (o *oauthAgent) renew(ctx context.Context, stale string, challenge authChal
 		return err
 	}
 	// A refresh token is not spent if its successor could not be saved.
-	if err = cmp.Or(err, lockErr); err != nil && !o.config.clientCredentials {
+	if err = cmp.Or(err, lockErr, o.store.checkRoom()); err != nil && !o.config.clientCredentials {
 		return fmt.Errorf("cannot refresh the login: %w", err)
 	}
 
@@ -106,7 +105,7 @@ func (o *oauthAgent) movedText(from, to oauthDiscovery) string {
 
 // regrant gets tokens without the user.
 func (o *oauthAgent) regrant(ctx context.Context, d oauthDiscovery, login storedLogin, challenge authChallenge) (oauthTokens, error) {
-	client, form := o.clientOf(login), url.Values{"resource": {o.resourceOf(d)}}
+	client, form := o.clientOf(login), url.Values{"resource": o.resourceOf(d)}
 	if o.config.clientCredentials {
 		form.Set("grant_type", "client_credentials")
 		if scope := cmp.Or(o.config.scope, scopeUnion(login.Tokens.Scope, challenge.Scope), scopeUnion(d.Resource.Scopes...)); scope != "" {
@@ -117,7 +116,7 @@ func (o *oauthAgent) regrant(ctx context.Context, d oauthDiscovery, login stored
 	form.Set("grant_type", "refresh_token")
 	form.Set("refresh_token", login.Tokens.Refresh)
 	tokens, err := o.requestTokens(ctx, d, client, form)
-	if code, refused := refusalCode(err); refused && code != "invalid_grant" && code != "invalid_client" {
+	if code, refused := refusalCode(err); refused && !o.config.omitsResource && code != "invalid_grant" && code != "invalid_client" {
 		// Some servers take a resource with the code, and refuse it here.
 		form.Del("resource")
 		tokens, err = o.requestTokens(ctx, d, client, form)
@@ -140,8 +139,12 @@ func (o *oauthAgent) isPreregistered() bool {
 	return o.config.clientID != "" && (o.config.clientSecret != "" || !strings.HasPrefix(o.config.clientID, "https://"))
 }
 
-func (o *oauthAgent) resourceOf(d oauthDiscovery) string {
-	return cmp.Or(d.Resource.Resource, displayURL(o.server.launch.url))
+// resourceOf gives the values of the resource parameter: one, or none.
+func (o *oauthAgent) resourceOf(d oauthDiscovery) []string {
+	if o.config.omitsResource {
+		return nil
+	}
+	return []string{cmp.Or(o.config.resource, d.Resource.Resource, displayURL(o.server.launch.url))}
 }
 
 func (o *oauthAgent) requestTokens(ctx context.Context, d oauthDiscovery, client oauthClient, form url.Values) (oauthTokens, error) {
@@ -175,7 +178,11 @@ func (o *oauthAgent) postAsClient(ctx context.Context, server issuerMetadata, cl
 	switch method := cmp.Or(client.AuthMethod, server.firstAuthMethod("client_secret_basic", "client_secret_post", "none")); {
 	case client.Secret == "" || method == "none":
 		form.Set("client_id", client.ID)
-		return post("")
+		reply, err := post("")
+		if err != nil || client.Secret == "" || reply.status == http.StatusOK || reply.body.text("error") == "invalid_grant" {
+			return reply, err
+		}
+		fallthrough // Figma registers a client that needs no secret, gives it one, and then wants it.
 	case method == "client_secret_post":
 		form.Set("client_id", client.ID)
 		form.Set("client_secret", client.Secret)
@@ -250,8 +257,7 @@ func (o *oauthAgent) fetch(ctx context.Context, method, address string, header h
 
 // checkSecure lets through https, and http on loopback.
 func (o *oauthAgent) checkSecure(u *url.URL) error {
-	ip, _ := netip.ParseAddr(u.Hostname())
-	if u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && (ip.IsLoopback() || u.Hostname() == "localhost") {
+	if u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && isLoopbackName(u.Hostname()) {
 		return nil
 	}
 	return fmt.Errorf("the OAuth endpoint %s is neither https nor http on loopback; tell the server's operator", o.cite(displayURL(u.String())))
@@ -267,12 +273,10 @@ func (o *oauthAgent) discover(ctx context.Context, login storedLogin, challenge 
 	origin := server.Scheme + "://" + server.Host
 	wellKnown := origin + "/.well-known/oauth-protected-resource"
 	places := []string{cmp.Or(challenge.MetadataURL, login.Discovery.MetadataURL), wellKnown + strings.TrimSuffix(server.EscapedPath(), "/"), wellKnown}
-	d.MetadataURL, err = o.fetchMetadata(ctx, "resource", &d.Resource, places...)
-	switch {
-	case err != nil && o.config.metadataURL == "":
-		return d, err
-	case d.MetadataURL != "" && !resourceCovers(d.Resource.Resource, o.server.launch.url):
-		return d, fmt.Errorf("the server's metadata is for another resource, %s; if that is the server you mean, make it the url in the config", displayURL(d.Resource.Resource))
+	var outage error
+	d.MetadataURL, outage = o.fetchMetadata(ctx, "resource", &d.Resource, places...)
+	if named := d.Resource.Resource; named != "" && named != o.config.resource && !resourceCovers(named, o.server.launch.url) {
+		return d, fmt.Errorf("the server's metadata is for another resource, %s; if that is the server you mean, make it the url in the config, or set oauth.resource to it", o.cite(named))
 	}
 
 	const hint = "set oauth.authServerMetadataUrl to the metadata of the authorization server you trust"
@@ -286,6 +290,10 @@ func (o *oauthAgent) discover(ctx context.Context, login storedLogin, challenge 
 	found, err := o.fetchMetadata(ctx, "issuer", &d.Server, places...)
 	wasNamed := len(d.Resource.Issuers) > 0 || o.config.metadataURL != ""
 	switch {
+	// Some gateways answer 5xx for a path that they lack, so the origin's own metadata
+	// will do, unless an earlier login shows that there is more to find.
+	case outage != nil && !wasNamed && (found == "" || login.Discovery.Resource.Resource != "" || d.movedFrom(login.Discovery)):
+		return d, fmt.Errorf("%w; if that lasts, %s", outage, hint)
 	case err != nil:
 		return d, err
 	case found == "" && wasNamed:
@@ -293,12 +301,22 @@ func (o *oauthAgent) discover(ctx context.Context, login storedLogin, challenge 
 	case found == "":
 		d.guessed = true
 		d.Server = issuerMetadata{Issuer: origin, AuthorizeURL: origin + "/authorize", TokenURL: origin + "/token", RegisterURL: origin + "/register"}
-	case o.config.metadataURL != "", !wasNamed && d.Server.Issuer == origin+"/":
+	case o.config.metadataURL != "":
 		d.Issuer = d.Server.Issuer
-	case d.Server.Issuer != d.Issuer:
-		return d, fmt.Errorf("the metadata of issuer %s names another issuer, %s; %s", o.cite(d.Issuer), o.cite(d.Server.Issuer), hint)
+	case !areOneIssuer(d.Issuer, d.Server.Issuer):
+		return d, fmt.Errorf("the metadata of issuer %s names another issuer, %s; if you trust both, set oauth.authServerMetadataUrl to %s", o.cite(d.Issuer), o.cite(d.Server.Issuer), o.cite(found))
 	}
 	return d, nil
+}
+
+// areOneIssuer allows a final slash (Google), and a tenant's path that only one side
+// gives (Atlassian). Two paths side by side may be two tenants.
+func areOneIssuer(named, own string) bool {
+	isPlain := func(issuer string) bool {
+		u, err := url.Parse(issuer)
+		return err == nil && u.User == nil && u.RawQuery+u.Fragment == "" && !strings.Contains(u.Path, "..")
+	}
+	return named == own || isPlain(named) && isPlain(own) && (resourceCovers(named, own) || resourceCovers(own, named))
 }
 
 func issuerMetadataURLs(issuer string) []string {
@@ -308,7 +326,7 @@ func issuerMetadataURLs(issuer string) []string {
 	}
 	const oauth, openID = "/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"
 	origin, path := u.Scheme+"://"+u.Host, strings.TrimSuffix(u.EscapedPath(), "/")
-	return []string{origin + oauth + path, origin + openID + path, origin + path + openID}
+	return []string{origin + oauth + path, origin + openID + path, origin + path + openID, origin + path + oauth} // The last is Okta's.
 }
 
 // fetchMetadata decodes the first document that has the key, and returns where
@@ -346,7 +364,12 @@ func (o *oauthAgent) beginLogin(ctx context.Context, earlier storedLogin, d oaut
 		}
 		earlier = storedLogin{Refusal: earlier.Refusal}
 	}
-	if !d.guessed && !slices.Contains(d.Server.ChallengeMethods, "S256") {
+	switch methods := d.Server.ChallengeMethods; {
+	case d.guessed || slices.Contains(methods, "S256"):
+	case methods == nil && o.config.clientID != "": // Entra takes S256, and does not say so.
+	case methods == nil:
+		return nil, fmt.Errorf("the authorization server does not say that it checks PKCE, without which a login is unsafe; put a token in the server's headers, or, if it does check, %s", registerByHand(redirectURL))
+	default:
 		return nil, errors.New("the authorization server does not offer PKCE with S256, without which a login is unsafe; tell its operator, or put a token in the server's headers")
 	}
 	page, err := url.Parse(d.Server.AuthorizeURL)
@@ -370,16 +393,32 @@ func (o *oauthAgent) beginLogin(ctx context.Context, earlier storedLogin, d oaut
 	query.Set("state", a.state)
 	query.Set("code_challenge", base64.RawURLEncoding.EncodeToString(digest[:]))
 	query.Set("code_challenge_method", "S256")
-	query.Set("resource", o.resourceOf(d))
+	query["resource"] = o.resourceOf(d)
 	if scope := a.next.RequestedScope; scope != "" {
 		query.Set("scope", scope)
 	}
 	if scopeCovers(a.next.RequestedScope, "offline_access") {
 		query.Set("prompt", "consent") // OpenID Connect ignores offline_access without it.
 	}
+	for _, param := range slices.Concat(providerParams[strings.ToLower(page.Hostname())], o.config.params) {
+		if query.Set(param.name, param.value); param.removes {
+			query.Del(param.name)
+		}
+	}
 	page.RawQuery = query.Encode()
 	a.url = page.String()
 	return a, nil
+}
+
+// providerParams are what a login that lasts needs, by the host of the login page.
+var providerParams = map[string][]loginParam{
+	"accounts.google.com":       {{name: "access_type", value: "offline"}, {name: "prompt", value: "consent"}},
+	"www.dropbox.com":           {{name: "token_access_type", value: "offline"}},
+	"login.microsoftonline.com": {{name: "prompt", removes: true}}, // Many tenants let only an administrator consent.
+}
+
+func registerByHand(redirectURL string) string {
+	return "register a client there with the redirect URI " + redirectURL + ", and set oauth.clientId (and oauth.clientSecret, if you get one)"
 }
 
 func (o *oauthAgent) scopeFor(earlier storedLogin, d oauthDiscovery) string {
@@ -411,7 +450,7 @@ func (o *oauthAgent) registration(ctx context.Context, earlier, next storedLogin
 		return client, nil
 	}
 
-	byHand := fmt.Sprintf("register a client there with the redirect URI %s, and set oauth.clientId (and oauth.clientSecret, if you get one)", next.RedirectURL)
+	byHand := registerByHand(next.RedirectURL)
 	if server.RegisterURL == "" {
 		return oauthClient{}, fmt.Errorf("the authorization server does not register clients by itself; %s", byHand)
 	}
@@ -421,7 +460,7 @@ func (o *oauthAgent) registration(ctx context.Context, earlier, next storedLogin
 		AuthMethod:   server.firstAuthMethod("none", "client_secret_basic", "client_secret_post"),
 	})
 	request = append(request,
-		field{"client_name", quote("jsmcp")},
+		field{"client_name", quote(cmp.Or(o.config.clientName, "jsmcp"))},
 		field{"application_type", quote("native")},
 		field{"grant_types", encode([]string{"authorization_code", "refresh_token"})},
 		field{"response_types", encode([]string{"code"})})
@@ -429,6 +468,8 @@ func (o *oauthAgent) registration(ctx context.Context, earlier, next storedLogin
 	client = oauthClient{}
 	if reply.body.decode(&client); err == nil && client.ID == "" {
 		err = o.refusalIn(reply, "refused to register jsmcp")
+		// Figma registers only the clients that it has approved.
+		byHand += ", or " + cmp.Or(remedyFor(err), "set oauth.clientName to a name that it has approved for you")
 	}
 	if err != nil {
 		return oauthClient{}, fmt.Errorf("%w; %s", err, byHand)
@@ -445,18 +486,18 @@ func (a *loginAttempt) owns(callback url.Values) bool {
 func (a *loginAttempt) finish(ctx context.Context, callback url.Values) error {
 	o, d := a.agent, a.next.Discovery
 	switch {
-	case (callback.Has("iss") || d.Server.PromisesIss) && !slices.Equal(callback["iss"], []string{d.Issuer}):
-		return fmt.Errorf("the answer's iss is missing or is not %s, so it may come from another authorization server and was not used; tell the server's operator", o.cite(d.Issuer))
+	case (callback.Has("iss") || d.Server.PromisesIss) && !slices.Equal(callback["iss"], []string{d.Server.Issuer}):
+		return fmt.Errorf("the answer's iss is missing or is not %s, so it may come from another authorization server and was not used; tell the server's operator", o.cite(d.Server.Issuer))
 	case callback.Has("error") || callback.Get("code") == "":
 		reason := strings.TrimSpace(callback.Get("error") + " " + callback.Get("error_description"))
-		return fmt.Errorf("the login was not granted (%s); to try again, run %s", o.cite(cmp.Or(reason, "no code")), o.authCommand())
+		return o.withNextStep(oauthRefusal{text: fmt.Sprintf("the login was not granted (%s)", o.cite(cmp.Or(reason, "no code")))})
 	}
 	tokens, err := o.requestTokens(ctx, d, o.clientOf(a.next), url.Values{
 		"grant_type":    {"authorization_code"},
 		"code":          {callback.Get("code")},
 		"code_verifier": {a.verifier},
 		"redirect_uri":  {a.next.RedirectURL},
-		"resource":      {o.resourceOf(d)},
+		"resource":      o.resourceOf(d),
 	})
 	if code, _ := refusalCode(err); code == "invalid_client" {
 		if o.isPreregistered() {
@@ -469,9 +510,41 @@ func (a *loginAttempt) finish(ctx context.Context, callback url.Values) error {
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("%w; to try again, run %s", err, o.authCommand())
+		return o.withNextStep(err)
+	}
+	if tokens.Refresh == "" && tokens.Lifetime > 0 {
+		logf("[%s] there is no refresh token, so this login ends in %.0f minutes; if the provider gives one on request, ask in oauth.scope or oauth.authorizationParams", o.server.name, tokens.Lifetime/60)
 	}
 	a.next.Tokens = tokens
 	_, err = o.store.update(func(now *storedLogin) { *now = a.next })
 	return err
 }
+
+func (o *oauthAgent) withNextStep(err error) error {
+	if remedy := remedyFor(err); remedy != "" {
+		return fmt.Errorf("%w; run %s again after you %s", err, o.authCommand(), remedy)
+	}
+	return fmt.Errorf("%w; to try again, run %s", err, o.authCommand())
+}
+
+// remedyFor names the setting that answers a refusal, or is "". It goes by words,
+// as many providers give the cause only in the description.
+func remedyFor(err error) string {
+	refusal, _ := errors.AsType[oauthRefusal](err)
+	for _, known := range []struct{ words, remedy string }{
+		{"invalid_target invalid_resource", resourceRemedy},
+		{"redirect", "set oauth.redirectUri to a URI that it takes"},
+		{"scope", "set oauth.scope to the scopes that it grants"},
+		{"consent_required prompt", `set oauth.authorizationParams to {"prompt": null}`},
+		{"access_denied invalid_grant", ""}, // These often speak of the "resource owner".
+		{"resource audience", resourceRemedy},
+		{"unauthorized_client secret", "set oauth.clientId and oauth.clientSecret to those of a client that it knows"},
+	} {
+		if slices.ContainsFunc(strings.Fields(known.words), func(word string) bool { return strings.Contains(strings.ToLower(refusal.text), word) }) {
+			return known.remedy
+		}
+	}
+	return ""
+}
+
+const resourceRemedy = "set oauth.resource to the API's own identifier, or to false"

@@ -114,19 +114,21 @@ type loginStore struct {
 	secrets *masker
 
 	mu     sync.Mutex
+	atRisk bool        // cached has a refresh token that could not be saved
 	seen   fs.FileInfo // the file when last read or written; nil if there was none
 	onDisk []byte      // this server's entry in it
 	cached storedLogin // differs from onDisk only if it could not be saved
 }
 
-// load costs one stat while the file is unchanged. It reports no error, as
-// most servers need no login and must work whatever state the file is in.
+// load costs one stat while the file is unchanged, and tries again to save a login at
+// risk. It reports no error, as most servers must work whatever state the file is in.
 func (s *loginStore) load() storedLogin {
 	now, _ := os.Stat(loginFilePath())
 	s.mu.Lock()
-	login, seen := s.cached, s.seen
+	login, seen, atRisk := s.cached, s.seen, s.atRisk
 	s.mu.Unlock()
-	if now == nil && seen == nil || os.SameFile(seen, now) && now.ModTime().Equal(seen.ModTime()) && now.Size() == seen.Size() {
+	unchanged := now == nil && seen == nil || os.SameFile(seen, now) && now.ModTime().Equal(seen.ModTime()) && now.Size() == seen.Size()
+	if unchanged && !atRisk {
 		return login
 	}
 	login, _ = s.read()
@@ -156,6 +158,7 @@ func (s *loginStore) update(change func(*storedLogin)) (storedLogin, error) {
 		s.onDisk, s.cached = text, stored
 	}
 	login := &s.cached
+	s.atRisk = false
 	change(login)
 	s.secrets.add(login.Tokens.Access, login.Tokens.Refresh, login.Client.Secret)
 	if len(objectOf(login)) == 0 {
@@ -172,10 +175,30 @@ func (s *loginStore) update(change func(*storedLogin)) (storedLogin, error) {
 		err = replaceLoginFile(path, file.with("servers", servers.json()))
 	}
 	if err != nil {
-		return *login, fmt.Errorf("cannot save the login: %w; make %s writable", err, filepath.Dir(path))
+		s.atRisk = login.Tokens.Refresh != stored.Tokens.Refresh
+		return *login, saveError(err)
 	}
 	s.onDisk = encode(login)
 	return *login, nil
+}
+
+// checkRoom writes as much as saving new tokens would, and removes it.
+func (s *loginStore) checkRoom() error {
+	size := int64(16 << 10) // The new ones may be longer.
+	target, _ := replacementPaths(loginFilePath())
+	if info, err := os.Stat(target); err == nil {
+		size += info.Size()
+	}
+	trial := target + ".trial-" + s.id()
+	defer os.Remove(trial)
+	if err := os.WriteFile(trial, make([]byte, size), 0o600); err != nil {
+		return saveError(err)
+	}
+	return nil
+}
+
+func saveError(err error) error {
+	return fmt.Errorf("cannot save the login: %w; make %s writable, with room on its disk", err, filepath.Dir(loginFilePath()))
 }
 
 // id stands for what a login is bound to.

@@ -130,6 +130,7 @@ func TestAuthFailuresNameTheNextStep(t *testing.T) {
 	}{
 		"no registration":    {J{"registration_endpoint": nil}, "set oauth.clientId"},
 		"no PKCE":            {J{"code_challenge_methods_supported": nil}, "put a token in the server's headers"},
+		"only plain PKCE":    {J{"code_challenge_methods_supported": []string{"plain"}}, "does not offer PKCE with S256"},
 		"another issuer":     {J{"issuer": "https://other.example"}, "set oauth.authServerMetadataUrl"},
 		"a script as a page": {J{"authorization_endpoint": "javascript:alert(1)"}, "neither https nor http on loopback"},
 		"a file as a page":   {J{"authorization_endpoint": "file:///tmp/page"}, "neither https nor http on loopback"},
@@ -146,7 +147,7 @@ func TestAuthFailuresNameTheNextStep(t *testing.T) {
 		t.Parallel()
 		s := newGuardedSite(t)
 		s.onPath("/register", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "partners only", http.StatusForbidden) })
-		homeWith(t, s.config(nil)).wantAuth(1, "/callback, and set oauth.clientId", "site")
+		homeWith(t, s.config(nil)).wantAuth(1, "/callback, and set oauth.clientId (and oauth.clientSecret, if you get one), or set oauth.clientName", "site")
 		s.user(J{"oauth.clientId": "fixed", "oauth.clientSecret": "fixed secret:/+"}).connect().wantSiteWorks()
 	})
 	t.Run("busy port", func(t *testing.T) {

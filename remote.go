@@ -413,7 +413,7 @@ func (k *loginKeeper) refuse(token string, challenge authChallenge, failure erro
 	}
 	switch {
 	case k.config.clientCredentials:
-		remedy = "check oauth.clientId, oauth.clientSecret and oauth.scope; to start afresh, run " + k.authCommand() + " --logout"
+		remedy = "check oauth.clientId, oauth.clientSecret, oauth.scope and oauth.resource; to start afresh, run " + k.authCommand() + " --logout"
 	case askedBefore:
 		remedy = "asking again would change nothing, so check oauth.scope and the account's rights; to start afresh, run " + k.authCommand() + " --logout"
 	}
@@ -442,6 +442,9 @@ func (k *loginKeeper) heldBack() error {
 // close gives a renewal under way a moment to save its outcome. k may be nil.
 func (k *loginKeeper) close() {
 	if k != nil {
-		closedWithin(whenDone(k.renewing.Wait), 5*time.Second)
+		closedWithin(whenDone(func() {
+			k.renewing.Wait()
+			k.store.load() // The last chance for a login that could not be saved.
+		}), 5*time.Second)
 	}
 }
