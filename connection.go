@@ -109,19 +109,24 @@ func (c *connection) ask(ctx context.Context, via sender, method string, params 
 		return result, err
 	}
 	c.retire(errSessionExpired)
-	if call := toolCallOf(ctx); call != nil && call.begun.Load() {
-		return nil, err
-	}
 	// The request provably did not run only if both were turned away for the same reason.
-	sameWords := strings.ReplaceAll(err.Error(), method, methodListTools) == witness().Error()
-	sameStatus := httpStatusOf(err)/100 == 4 && httpStatusOf(err) == httpStatusOf(witness())
-	if wasRefused(err) && sameWords && httpStatusOf(err) < 500 || sameStatus && sessionWords.MatchString(err.Error()) {
+	call := toolCallOf(ctx)
+	begun := call != nil && call.begun.Load()
+	if !begun && wasRefused(err) && httpStatusOf(err) < 500 && gistOf(err, method) == gistOf(witness(), methodListTools) {
 		return nil, notSentError{errSessionExpired}
 	}
 	return nil, err
 }
 
-var sessionWords = regexp.MustCompile(`(?i)session|initiali[sz]`)
+var (
+	sessionWords = regexp.MustCompile(`(?i)session|initiali[sz]`)
+	idsAndTimes  = regexp.MustCompile(`[\w-]*\d[\w-]*`)
+)
+
+// gistOf is a refusal without the words that differ from request to request.
+func gistOf(err error, method string) string {
+	return idsAndTimes.ReplaceAllString(strings.ReplaceAll(err.Error(), method, ""), "")
+}
 
 func (c *connection) mayBeOfSession(err error) bool {
 	const codeNotInitialized = -32002
@@ -274,10 +279,10 @@ func (c *connection) discover(ctx context.Context) (greeting, error) {
 	return greeting{}, err
 }
 
-// supportedVersions reads the versions from either answer to a probe.
+// supportedVersions reads the versions from a probe's result, or from any refusal.
 func supportedVersions(result object, err error) []string {
 	listed := result.get("supportedVersions")
-	if refusal, ok := errors.AsType[*rpcError](err); ok && refusal.Code == codeUnsupportedVersion {
+	if refusal, ok := errors.AsType[*rpcError](err); ok {
 		listed = asObject(refusal.Data).get("supported")
 	}
 	var versions []string
@@ -322,7 +327,7 @@ func versionsToTry(err error) []string {
 		slices.Sort(offered)
 		return offered[max(0, len(offered)-1):]
 	}
-	if hasCode(err, codeInvalidParams) || hasCode(err, codeUnsupportedVersion) || wasRefused(err) && strings.Contains(strings.ToLower(err.Error()), "version") {
+	if hasCode(err, codeInvalidParams) || hasCode(err, codeUnsupportedVersion) || err != nil && strings.Contains(strings.ToLower(err.Error()), "version") {
 		return legacyVersions[1:]
 	}
 	return nil

@@ -227,8 +227,8 @@ func (s *oddServer) handle(m oddRequest) {
 		s.notify("notifications/subscriptions/acknowledged", J{"notifications": J{"toolsListChanged": true}})
 	case m.Method == "initialize" && s.has("oldest"):
 		s.answer(m, J{"protocolVersion": "2024-11-05", "capabilities": capabilities})
-	case m.Method == "initialize" && s.has("draft"):
-		s.answer(m, J{"protocolVersion": "2024-10-07", "capabilities": capabilities})
+	case m.Method == "initialize" && s.has("draft") && m.Params.ProtocolVersion != "2024-10-07":
+		s.refuse(m, J{"code": -32602, "message": "Unsupported", "data": J{"supported": []string{"2024-10-07"}}})
 	case m.Method == "initialize" && s.has("picky") && m.Params.ProtocolVersion != "2025-03-26":
 		s.refuse(m, J{"code": -32600, "message": "Unsupported protocol version"})
 	case m.Method == "initialize":

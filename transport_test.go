@@ -96,7 +96,7 @@ func (s *remoteSite) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, `{"jsonrpc":"2.0","id":null,"error":{"code":-32000,"message":"No valid session ID"}}`, 400)
 	case session != "" && session != fmt.Sprint(s.session):
 		w.WriteHeader(s.forgotten)
-		io.WriteString(w, strings.ReplaceAll(s.refusal, "METHOD", m.Method))
+		io.WriteString(w, strings.NewReplacer("METHOD", m.Method, "NOW", fmt.Sprint(time.Now().UnixNano())).Replace(s.refusal))
 	default:
 		s.counts[cmp.Or(m.Method, r.Method)]++
 		s.serveMessage(w, m, r.URL.Path == "/messages")
@@ -176,7 +176,7 @@ func TestAForgottenSessionIsStartedAgain(t *testing.T) {
 		{"/mcp", 404, ""}, {"/mcp", 400, ""}, {"/mcp", 401, "Unauthorized"}, {"/mcp", 403, ""}, {"/mcp", 410, "gone"}, {"/mcp", 409, ""},
 		{"/mcp", 200, `{"error":{"code":-32002,"message":"Not ready"}}`},
 		{"/mcp", 200, `data: {"error":{"code":0,"message":"METHOD is invalid during initialization"}}` + "\n\n"},
-		{"/sse", 404, ""}, {"/sse", 400, "No transport found"},
+		{"/mcp", 401, "Unauthorized, trace 7f-NOW"}, {"/sse", 404, ""}, {"/sse", 400, "No transport found"},
 	} {
 		s := newRemoteSite(t)
 		host := s.connect(t, c.path)
@@ -223,7 +223,7 @@ func TestACallThatEndsItsSessionIsNotSentAgain(t *testing.T) {
 	t.Parallel()
 	const unknown = `{"error":{"code":-32000,"message":"unknown session"}}`
 	for refusal, status := range map[string]int{
-		`{"error":{"code":-32000,"message":"session closed"}}`: 200, "bad argument": 400, unknown: 500,
+		`{"error":{"code":-32000,"message":"session closed"}}`: 200, "bad argument": 400, "the tool ended the session": 400, unknown: 500,
 		`data: {"jsonrpc":"2.0","method":"notifications/message"}` + "\n\ndata: " + unknown + "\n\n": 200,
 	} {
 		s := newRemoteSite(t)
