@@ -219,12 +219,16 @@ func (w *workerProcess) handle(r *request) {
 }
 
 // starvedRuntime are the ways in which Go's runtime dies when the kernel refuses it memory.
-var starvedRuntime = []string{"out of memory", "cannot allocate memory", "pthread_create failed", "SIGSEGV: segmentation violation\nPC="}
+var starvedRuntime = []string{"out of memory", "cannot allocate memory", "SIGSEGV: segmentation violation\nPC="}
 
 func causeOfDeath(status *os.ProcessState, report *crashReport, l limits) error {
 	switch {
 	case status == nil:
 		return errors.New("the script's worker stopped answering")
+	case report.mentions("failed to create new OS thread"):
+		return errors.New("the script's worker got no thread; raise ulimit -u or the unit's TasksMax")
+	case report.mentions("pthread_create failed"): // A build with cgo says so of both.
+		return fmt.Errorf("the script needed more than %d MB (jsmcp.limits.memory_mb), or more threads than ulimit -u or TasksMax allows", l.memory/megabyte)
 	case status.ExitCode() == exitOutOfMemory, report.mentions(starvedRuntime...):
 		return fmt.Errorf("the script needed more than %d MB (jsmcp.limits.memory_mb); work on less data at a time", l.memory/megabyte)
 	case report.mentions("stack overflow", "stack exceeds"):

@@ -376,6 +376,8 @@ func TestACompanysCertificateCanBeTrusted(t *testing.T) {
 		h := homeWith(t, J{"servers": J{"site": J{"url": s.URL + "/mcp"}}})
 		h.env = append(h.env, variable+"="+h.write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw}))))
 		wantContains(t, h.run("check").stdout, want)
+		asDaemon := h.run("status", "--url", s.URL).stderr // The site is no daemon, but only a trusting client learns that.
+		wantEqual(t, "whether status doubts the certificate", strings.Contains(asDaemon, "certificate"), variable == "OTHER")
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -104,11 +105,11 @@ func TestASlowServerBehindAWrapperStartsOnce(t *testing.T) {
 	wantEqual(t, "the starts", h.read("starts"), "\n")
 }
 
-func TestWithFewThreadsAServerFailsAlone(t *testing.T) {
+func TestWithFewThreadsAServerOrScriptFailsAlone(t *testing.T) {
 	t.Parallel()
 	needLinux(t)
 	uid := strconv.Itoa(50000 + os.Getpid()%10000) // The limit counts all of a user's processes.
-	limited := []string{"--nproc=40", "setpriv", "--clear-groups", "--reuid", uid, "--regid", uid}
+	limited := []string{"setpriv", "--clear-groups", "--reuid", uid, "--regid", uid}
 	if exec.Command("prlimit", append(limited, "true")...).Run() != nil {
 		t.Skip("this test needs root, prlimit and setpriv")
 	}
@@ -122,12 +123,23 @@ func TestWithFewThreadsAServerFailsAlone(t *testing.T) {
 	binary, _ := os.ReadFile(jsmcpPath(t))
 	path := h.write("jsmcp", string(binary))
 	exec.Command("chmod", "-R", "a+rwx", filepath.Dir(h.dir)).Run()
-	// A shell runs the copy, as a fork of this test may still hold it open for writing.
-	cmd := exec.Command("prlimit", append(limited, "sh", "-c", `cp "$0" "$0.own" && exec "$0.own" check`, path)...)
-	cmd.Env, cmd.Dir = h.env, h.dir
-	output, _ := cmd.CombinedOutput()
-	wantContains(t, string(output), ": ok", ": error", "TasksMax")
-	wantLacks(t, string(output), "new OS thread", "pthread_create")
+	run := func(threads int, args ...string) string {
+		// A shell runs a second copy, as a fork of this test may still hold the first open for writing.
+		shell := []string{"sh", "-c", `cp -f "$0" "$0.own" && exec "$0.own" "$@"`, path}
+		cmd := exec.Command("prlimit", slices.Concat([]string{fmt.Sprint("--nproc=", threads)}, limited, shell, args)...)
+		cmd.Env, cmd.Dir = append(h.env, "GOMAXPROCS=2"), h.dir
+		output, _ := cmd.CombinedOutput()
+		wantLacks(t, string(output), "new OS thread", "pthread_create")
+		return string(output)
+	}
+	wantContains(t, run(40, "check"), ": ok", ": error", "TasksMax")
+
+	h.write(".config/jsmcp/config.json", J{"servers": J{}})
+	output := "7\n"
+	for threads := 26; output == "7\n"; threads-- {
+		output = run(threads, "exec", "return 7")
+	}
+	wantContains(t, output, "TasksMax")
 }
 
 func TestAStuckServerHoldsUpNothingElse(t *testing.T) {
