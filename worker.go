@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/dlclark/regexp2/v2"
 )
 
 type worker struct {
@@ -28,6 +30,8 @@ func workerMain() int {
 	debug.SetMaxStack(64 * megabyte)
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 4)) // Threads' stacks count against its memory.
 	debug.SetGCPercent(gcPercent)
+	// goja's regex engine would fail at 25,000 repeats of a group. memory_mb is the bound here.
+	regexp2.DefaultOptimizationOptions.MaxBacktrackingStackSize = -1
 	localZoneName() // It takes files to learn. Other zones are in the binary.
 	unconfined := confine()
 	w := newWorker(newLineStream(os.Stdin, os.Stdout, 1<<31-1)) // The parent bounds what it sends.

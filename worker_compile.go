@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	noModules       = "Scripts have no modules: use the servers, which are globals, and return the result."
+	noModules       = `Scripts have no modules but require("crypto") and require("zlib"): use the servers, which are globals, and return the result.`
 	noNetwork       = "Scripts have no network: call a server's tool instead."
 	noAwait         = "await is only valid in an async function. Write `await Promise.all(items.map(async item => …))`, or use a for…of loop."
 	noTypes         = "Scripts are plain JavaScript, so leave out TypeScript's types."
@@ -228,6 +228,9 @@ func (src *scriptSource) explainSyntax(err error) scriptFailure {
 // Names for rewritten code. They are no identifiers, so a script's own cannot clash.
 const (
 	rewriteHelpers = "jsmcp:rewrite" // the global that js/rewrite.js exports
+	regexpHelpers  = "jsmcp:regexp"  // and js/regexp.js
+	jsonHelpers    = "jsmcp:json"    // and js/json.js
+	consoleHelpers = "jsmcp:console" // and js/console.js
 	rewriteControl = "jsmcp:control" // the Control of the running async generator
 	rewriteCaught  = "jsmcp:caught"
 )
@@ -242,16 +245,25 @@ func rewriteForEngine(program *ast.Program) {
 // mayNeedRewrite spares most scripts the walk. A false alarm costs only time.
 func mayNeedRewrite(source string) bool {
 	has := func(part string) bool { return strings.Contains(source, part) }
-	if has("RegExp.") || has("?.") && (has("...") || has(")(") || has(")?.(")) {
+	if has("/") || has("RegExp.") || slices.ContainsFunc(regexpMethods, has) || has("?.") && (has("...") || has(")(") || has(")?.(")) {
 		return true
 	}
 	for beforeStar := range strings.SplitSeq(source, "*") {
-		beforeStar = strings.TrimRight(beforeStar, " \t\r\n/")
+		beforeStar = strings.TrimRight(beforeStar, " \t\r\n")
 		if strings.HasSuffix(beforeStar, "async") || strings.HasSuffix(beforeStar, "function") {
 			return true
 		}
 	}
 	return false
+}
+
+// regexpMethods need js/regexp.js to be loaded.
+var regexpMethods = []string{"exec", "test", "match", "matchAll", "search"}
+
+// mayNeedTranslation leaves to goja the literals that js/regexp.js would not change.
+func mayNeedTranslation(literal *ast.RegExpLiteral) bool {
+	has := func(part string) bool { return strings.Contains(literal.Pattern, part) }
+	return has(`\u`) || has("(?=") || has("(?<=") || strings.ContainsFunc(literal.Pattern, func(r rune) bool { return r > 0xffff })
 }
 
 // rewriteTree rewrites v from the leaves up. goja has no walker, hence reflection.
@@ -296,6 +308,21 @@ func rewriteNode(node any, inAsyncGenerator bool) ast.Expression {
 	case *ast.OptionalChain:
 		if chainCorruptsStack(node) {
 			return lowerOptionalChain(node.Expression)
+		}
+	case *ast.RegExpLiteral:
+		if mayNeedTranslation(node) {
+			text := func(s string) ast.Expression {
+				return &ast.StringLiteral{Idx: node.Idx, Value: unistring.NewFromString(s)}
+			}
+			return astCall(node.Idx, regexpHelpers, "literal", text(node.Pattern), text(node.Flags))
+		}
+	case *ast.CallExpression:
+		// The argument stays the same value, so this does no harm to another method of that name.
+		method, _ := node.Callee.(*ast.DotExpression)
+		if method != nil && slices.Contains(regexpMethods, method.Identifier.Name.String()) && len(node.ArgumentList) == 1 {
+			if first := node.ArgumentList[0]; !astIs[*ast.SpreadElement](first) && !astIs[*ast.ObjectLiteral](first) {
+				node.ArgumentList[0] = astCall(node.LeftParenthesis, regexpHelpers, "comparable", first)
+			}
 		}
 	case *ast.DotExpression:
 		// goja has no RegExp.$1, and would read it as undefined.

@@ -3,11 +3,26 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"compress/flate"
+	"compress/gzip"
+	"compress/zlib"
+	"crypto/hmac"
+	"crypto/md5"
 	"crypto/rand"
+	"crypto/sha1"
+	"crypto/sha256"
+	"crypto/sha512"
 	"embed"
+	"fmt"
+	"hash"
+	"io"
+	"maps"
 	"net/netip"
 	"os"
+	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -28,16 +43,20 @@ func everydayFile(global string) string {
 		return "url"
 	case "Buffer", "TextEncoder", "TextDecoder", "atob", "btoa":
 		return "bytes"
-	case "structuredClone", "queueMicrotask", "crypto", "performance":
+	case "structuredClone", "queueMicrotask", "performance":
 		return "web"
+	case "crypto", "require":
+		return "modules"
+	case "RegExp":
+		return "regexp"
 	case "Date":
 		return "date"
 	case "Error", "Math":
 		return "mends"
 	case "Intl":
 		return "intl"
-	case rewriteHelpers:
-		return "rewrite"
+	case rewriteHelpers, regexpHelpers, jsonHelpers, consoleHelpers:
+		return strings.TrimPrefix(global, "jsmcp:")
 	}
 	return ""
 }
@@ -53,8 +72,8 @@ var everydayMethods = []struct{ key, file string }{
 }
 
 // everydayHead opens each file. It takes the built-ins from where no script or server can shadow them.
-const everydayHead = `(function (exports, require, builtins) { const {Array, ArrayBuffer, BigInt, Date, Error, Map, Math, Number, ` +
-	`Object, Promise, RangeError, Reflect, String, Symbol, TypeError, Uint8Array, encodeURIComponent} = builtins;`
+const everydayHead = `(function (exports, require, builtins) { const {Array, ArrayBuffer, BigInt, Boolean, Date, Error, JSON, Map, Math, Number, ` +
+	`Object, Promise, RangeError, Reflect, String, Symbol, TypeError, Uint8Array, encodeURIComponent, parseInt} = builtins;`
 
 // everydayPrograms holds each file's *goja.Program, which Runtimes can share.
 var everydayPrograms sync.Map
@@ -194,10 +213,13 @@ func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.
 		return decodeUTF8(bytes)
 	})
 	export("randomBytes", func(count goja.Value) any {
-		bytes := make([]byte, count.ToInteger())
+		bytes := make([]byte, max(count.ToInteger(), 0))
 		rand.Read(bytes)
 		return vm.NewArrayBuffer(bytes)
 	})
+	export("noModules", func(goja.Value) any { return noModules })
+	export("comparable", comparableTexts(vm))
+	exportCodecs(vm, exports)
 	export("usualIPv6", func(text goja.Value) any {
 		if address, _ := netip.ParseAddr(text.String()); address.Is6() && address.Zone() == "" {
 			return address.String()
@@ -215,6 +237,97 @@ func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.
 		return func(call goja.FunctionCall) goja.Value {
 			return vm.NewArray(time.UnixMilli(call.Argument(0).ToInteger()).In(zone).Zone())
 		}
+	})
+}
+
+// comparableTexts makes a function that returns a value equal to its argument.
+// At each match goja compares the text with the last one. That takes no time
+// for a string that came from Go, but a whole pass for its own UTF-16 strings.
+func comparableTexts(vm *goja.Runtime) func(goja.Value) any {
+	const shortest, mostKept = 1000, 4
+	type pair struct {
+		own      reflect.Value
+		imported goja.Value
+	}
+	var recent []pair
+	return func(value goja.Value) any {
+		text, ok := value.(goja.String)
+		if !ok || text.Length() < shortest {
+			return value
+		}
+		text.CharAt(0) // It may be a concatenation, which this joins.
+		own := reflect.ValueOf(text.ToString())
+		if own.Kind() != reflect.Slice {
+			return value
+		}
+		for _, p := range recent {
+			if p.own.Pointer() == own.Pointer() && p.own.Len() == own.Len() {
+				return p.imported
+			}
+		}
+		if imported := vm.ToValue(text.String()); imported.StrictEquals(value) { // unless it has a lone surrogate
+			value = imported
+		}
+		recent = slices.Insert(recent[:min(len(recent), mostKept-1)], 0, pair{own, value})
+		return value
+	}
+}
+
+var hashes = map[string]func() hash.Hash{
+	"md5": md5.New, "sha1": sha1.New, "sha224": sha256.New224, "sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New,
+}
+
+// exportCodecs adds functions of (kind, bytes, key) that return an ArrayBuffer.
+func exportCodecs(vm *goja.Runtime, exports *goja.Object) {
+	export := func(name string, f func(kind string, data []byte, key goja.Value) ([]byte, error)) {
+		exports.Set(name, func(call goja.FunctionCall) goja.Value {
+			data, _ := call.Argument(1).Export().([]byte)
+			out, err := f(call.Argument(0).String(), data, call.Argument(2))
+			if err != nil {
+				panic(vm.NewTypeError("%v", err))
+			}
+			return vm.ToValue(vm.NewArrayBuffer(out))
+		})
+	}
+	export("digest", func(algorithm string, data []byte, key goja.Value) ([]byte, error) {
+		newHash := hashes[strings.ToLower(strings.Replace(algorithm, "-", "", 1))]
+		if newHash == nil {
+			return nil, fmt.Errorf("the hash %q is not supported. Use %s", algorithm, strings.Join(slices.Sorted(maps.Keys(hashes)), ", "))
+		}
+		h := newHash()
+		if secret, ok := key.Export().([]byte); ok {
+			h = hmac.New(newHash, secret)
+		}
+		h.Write(data)
+		return h.Sum(nil), nil
+	})
+	export("compress", func(format string, data []byte, _ goja.Value) ([]byte, error) {
+		var out bytes.Buffer
+		var w io.WriteCloser = gzip.NewWriter(&out)
+		if format == "zlib" {
+			w = zlib.NewWriter(&out)
+		} else if format == "raw" {
+			w, _ = flate.NewWriter(&out, flate.DefaultCompression)
+		}
+		w.Write(data)
+		err := w.Close()
+		return out.Bytes(), err
+	})
+	// The watchdog ends one that outgrows memory_mb.
+	export("decompress", func(format string, data []byte, _ goja.Value) (_ []byte, err error) {
+		var r io.Reader = bytes.NewReader(data)
+		switch format {
+		case "gzip":
+			r, err = gzip.NewReader(r)
+		case "zlib":
+			r, err = zlib.NewReader(r)
+		default:
+			r = flate.NewReader(r)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(r)
 	})
 }
 

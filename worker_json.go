@@ -3,11 +3,13 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"iter"
 	"math"
 	"math/big"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +28,7 @@ type jsonCodec struct {
 	// Each call needs these, so they are made once.
 	objectPrototype *goja.Object
 	recentStrings   *[256]goja.Value
+	hasRecords      bool // some lazyRecord was made
 
 	rounded     string                               // a notice of the first integer that was
 	textDiffers map[weak.Pointer[goja.Object]]string // the tool, for results whose text said something else
@@ -35,28 +38,26 @@ func newJSONCodec(r *realm) *jsonCodec {
 	return &jsonCodec{realm: r, textDiffers: map[weak.Pointer[goja.Object]]string{}}
 }
 
-// installJSON puts fast paths in front of JSON.parse and JSON.stringify.
+// installJSON replaces JSON.parse, and puts a fast path in front of JSON.stringify.
 func (j *jsonCodec) installJSON(stringifyLimit int) {
 	j.stringifyLimit = stringifyLimit
 	builtin := j.vm.Get("JSON").(*goja.Object)
-	replace := func(name string, fast func(call goja.FunctionCall, general goja.Callable) goja.Value) {
-		general, _ := goja.AssertFunction(builtin.Get(name))
-		builtin.Set(name, j.function(name, func(call goja.FunctionCall) goja.Value { return fast(call, general) }))
-	}
-	replace("parse", j.parseJSON)
-	replace("stringify", j.stringifyJSON)
+	general, _ := goja.AssertFunction(builtin.Get("stringify"))
+	builtin.Set("stringify", j.function("stringify", func(call goja.FunctionCall) goja.Value { return j.stringifyJSON(call, general) }))
+	builtin.Set("parse", j.function("parse", j.parseJSON))
 }
 
-func (j *jsonCodec) parseJSON(call goja.FunctionCall, general goja.Callable) goja.Value {
-	text := call.Argument(0).ToString().String()
-	if !goja.IsString(call.Argument(0)) && strings.HasPrefix(text, "[object Object]") {
+func (j *jsonCodec) parseJSON(call goja.FunctionCall) goja.Value {
+	text := escapeSurrogates([]byte(exactText(call.Argument(0).ToString())), 0)
+	if !goja.IsString(call.Argument(0)) && bytes.HasPrefix(text, []byte("[object Object]")) {
 		panic(j.newError("SyntaxError", "JSON.parse was given an object, not text. Use it as it is."))
 	}
-	value := j.decodeText([]byte(text), text, fromText) // It also refuses the depth that would crash the general one.
-	if _, hasReviver := goja.AssertFunction(call.Argument(1)); hasReviver {
-		return orThrow(general(nil, j.vm.ToValue(text), call.Argument(1)))
+	if _, hasReviver := goja.AssertFunction(call.Argument(1)); !hasReviver {
+		return j.decode(text, fromText)
 	}
-	return value
+	values := valueDecoder{jsonCodec: j, origin: fromText, eager: true}
+	sources := valueDecoder{jsonCodec: j, eager: true, asSource: true}
+	return j.helper(jsonHelpers, "revive", values.all(text), sources.all(text), call.Argument(1))
 }
 
 // A jsonOrigin is where some JSON came from, given as the way to keep a long integer in it whole.
@@ -72,51 +73,59 @@ const (
 
 // decode builds the value of some JSON, or throws a SyntaxError.
 func (j *jsonCodec) decode(text []byte, origin jsonOrigin) goja.Value {
-	return j.decodeText(text, string(text), origin)
+	d := valueDecoder{jsonCodec: j, origin: origin}
+	return d.all(text)
 }
 
-func (j *jsonCodec) decodeText(text []byte, same string, origin jsonOrigin) goja.Value {
+// A valueDecoder's values share no memory with the text, so that to keep one is not to keep it all.
+type valueDecoder struct {
+	*jsonCodec
+	scanner
+	origin   jsonOrigin
+	eager    bool // it makes no lazyRecord
+	asSource bool // a primitive stands as its own text
+
+	items    []any    // of the arrays that are open
+	lastKeys []string // of a record, as the next likely has the same
+}
+
+func (d *valueDecoder) all(text []byte) goja.Value {
 	if !utf8.Valid(text) {
-		return j.decode([]byte(string([]rune(same))), origin)
+		text = []byte(string(bytes.Runes(text)))
 	}
-	if j.objectPrototype == nil {
-		j.objectPrototype, j.recentStrings = j.vm.NewObject().Prototype(), new([256]goja.Value)
+	if d.objectPrototype == nil {
+		d.objectPrototype, d.recentStrings = d.vm.NewObject().Prototype(), new([256]goja.Value)
 	}
-	d := valueDecoder{scanner: scanner{text: text}, source: same, vm: j.vm, prototype: j.objectPrototype, recent: j.recentStrings, origin: origin, rounded: &j.rounded}
+	d.text = text
 	value := d.decode()
 	if err := d.finish(); err != nil {
-		panic(j.newError("SyntaxError", fmt.Sprintf("%s is not valid JSON: %v", quote(shorten(same, 60)), err)))
+		panic(d.newError("SyntaxError", fmt.Sprintf("%s is not valid JSON: %v", quote(shorten(string(text), 60)), err)))
 	}
-	d.checked, d.items = true, nil
+	*d = valueDecoder{jsonCodec: d.jsonCodec, origin: d.origin, eager: true} // It goes on to read its records' fields.
 	return value
 }
 
-type valueDecoder struct {
-	scanner
-	source    string // the scanner's text, of which strings are slices rather than copies
-	vm        *goja.Runtime
-	prototype *goja.Object
-	items     []any // of the arrays that are open
-	recent    *[256]goja.Value
-	origin    jsonOrigin
-	rounded   *string
-	lastWidth int  // of a record, as the next is likely the same
-	checked   bool // the first pass is over
-}
-
 func (d *valueDecoder) decode() goja.Value {
-	switch d.peek() {
+	first := d.peek()
+	if d.asSource && first != '{' && first != '[' {
+		return d.vm.ToValue(string(d.value()))
+	}
+	switch first {
 	case '"':
-		return d.stringValue()
+		return d.stringValue(d.string())
 	case '{':
 		// Without a prototype, Set meets no setter, not even that of __proto__.
 		o := d.vm.CreateObject(nil)
 		for more := d.open('{', '}'); more; more = d.next('}') {
-			key, _ := d.string()
+			key := d.stringValue(d.string())
 			d.expect(':')
-			o.Set(key, d.decode())
+			if name := key.String(); mayBeInexact(name) {
+				d.helper(jsonHelpers, "set", o, key, d.decode())
+			} else {
+				o.Set(name, d.decode())
+			}
 		}
-		o.SetPrototype(d.prototype)
+		o.SetPrototype(d.objectPrototype)
 		return o
 	case '[':
 		start := len(d.items)
@@ -125,7 +134,7 @@ func (d *valueDecoder) decode() goja.Value {
 			d.items = append(d.items, item)
 		}
 		array := d.vm.NewArray(d.items[start:]...)
-		d.items = d.items[:start]
+		d.items = slices.Delete(d.items, start, len(d.items))
 		return array
 	case 't', 'f':
 		return d.vm.ToValue(len(d.value()) == len("true"))
@@ -139,72 +148,75 @@ func (d *valueDecoder) decode() goja.Value {
 func (d *valueDecoder) number() goja.Value {
 	start := d.pos
 	d.skipNumber()
-	text := d.source[start:d.pos]
-	number, _ := strconv.ParseFloat(text, 64) // Out of range is infinite, as it should be.
+	text := d.text[start:d.pos]
+	number, _ := strconv.ParseFloat(string(text), 64) // Out of range is infinite, as it should be.
 	switch {
-	case math.Abs(number) < 1<<53 || strings.ContainsAny(text, ".eE"):
+	case math.Abs(number) < 1<<53 || bytes.ContainsAny(text, ".eE"):
 	case d.origin == fromExactCall:
-		whole, _ := new(big.Int).SetString(text, 10)
+		whole, _ := new(big.Int).SetString(string(text), 10)
 		return d.vm.ToValue(whole)
-	case *d.rounded == "" && strconv.FormatFloat(number, 'f', -1, 64) != text:
-		*d.rounded = fmt.Sprintf("The integer %s is past 2^53, and was rounded to %v. %s", shorten(text, 60), d.vm.ToValue(number), d.origin)
+	case d.rounded == "" && strconv.FormatFloat(number, 'f', -1, 64) != string(text):
+		d.rounded = fmt.Sprintf("The integer %s is past 2^53, and was rounded to %v. %s", shorten(string(text), 60), d.vm.ToValue(number), d.origin)
 	}
 	return d.vm.ToValue(number)
 }
 
 // item is lazy only on the first pass, or deep nesting would be scanned at each level.
 func (d *valueDecoder) item(index int) goja.Value {
-	if index >= ordinaryItems && !d.checked && d.peek() == '{' {
-		return d.record()
+	if index < ordinaryItems || d.eager || d.peek() != '{' {
+		return d.decode()
 	}
-	return d.decode()
+	start := d.pos
+	if record := d.record(); record != nil || d.err != nil {
+		return record
+	}
+	d.pos, d.eager = start, true
+	value := d.decode()
+	d.eager = false
+	return value
 }
 
-// stringValue shares the short strings that records tend to repeat.
-func (d *valueDecoder) stringValue() goja.Value {
-	text, exact := d.string()
+// stringValue shares the keys and short strings that records tend to repeat.
+func (d *valueDecoder) stringValue(text []byte) goja.Value {
 	switch {
-	case exact != nil:
-		return exact
+	case bytes.IndexByte(text, '\\') >= 0:
+		return unescapeJSON(d.vm, text)
 	case len(text) > 16:
-		return d.vm.ToValue(text)
+		return d.vm.ToValue(string(text))
 	}
 	var hash byte
-	for i := range len(text) {
-		hash = hash*31 + text[i]
+	for _, c := range text {
+		hash = hash*31 + c
 	}
-	if d.recent[hash] == nil || d.recent[hash].String() != text {
-		d.recent[hash] = d.vm.ToValue(strings.Clone(text)) // so that it does not keep the whole text alive
+	recent := &d.recentStrings[hash]
+	if *recent == nil || (*recent).String() != string(text) {
+		*recent = d.vm.ToValue(string(text))
 	}
-	return d.recent[hash]
+	return *recent
 }
 
-// string reads a string. Go's cannot hold a lone surrogate; then exact does.
-func (d *valueDecoder) string() (text string, exact goja.String) {
+// string steps over a string, and returns its inside.
+func (d *valueDecoder) string() []byte {
 	d.peek()
 	start := d.pos
 	if d.skipString(); d.err != nil {
-		return "", nil
+		return nil
 	}
-	text = d.source[start+1 : d.pos-1]
-	if strings.IndexByte(text, '\\') < 0 {
-		return text, nil
-	}
-	return unescapeJSON(text)
+	return d.text[start+1 : d.pos-1]
 }
 
 var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
 // unescapeJSON takes the inside of a valid JSON string.
-func unescapeJSON(text string) (_ string, exact goja.String) {
+func unescapeJSON(vm *goja.Runtime, text []byte) goja.Value {
 	out := make([]byte, 0, len(text))
 	var units []uint16 // what came before out, from the first lone surrogate on
 	for {
-		if out, text = appendUnescaped(out, text); text == "" {
+		if out, text = appendUnescaped(out, text); len(text) == 0 {
 			break
 		}
 		r, rest := hexRune(text[2:6]), text[6:]
-		if utf16.IsSurrogate(r) && strings.HasPrefix(rest, `\u`) {
+		if utf16.IsSurrogate(r) && bytes.HasPrefix(rest, []byte(`\u`)) {
 			if pair := utf16.DecodeRune(r, hexRune(rest[2:6])); pair != utf8.RuneError {
 				r, rest = pair, rest[6:]
 			}
@@ -216,15 +228,14 @@ func unescapeJSON(text string) (_ string, exact goja.String) {
 		}
 	}
 	if units == nil {
-		return string(out), nil
+		return vm.ToValue(string(out))
 	}
-	exact = goja.StringFromUTF16(append(units, utf16.Encode([]rune(string(out)))...))
-	return exact.String(), exact
+	return goja.StringFromUTF16(append(units, utf16.Encode([]rune(string(out)))...))
 }
 
 // appendUnescaped stops at a \u escape. It is the hot loop for JSON that came
 // as text, so it writes into the room that out already has.
-func appendUnescaped(out []byte, text string) (_ []byte, rest string) {
+func appendUnescaped(out, text []byte) (_, rest []byte) {
 	room, n, i := out[:cap(out)], len(out), 0
 	for ; i < len(text); i, n = i+1, n+1 {
 		c := text[i]
@@ -240,8 +251,8 @@ func appendUnescaped(out []byte, text string) (_ []byte, rest string) {
 	return room[:n], text[i:]
 }
 
-func hexRune(digits string) rune {
-	n, _ := strconv.ParseUint(digits, 16, 16)
+func hexRune(digits []byte) rune {
+	n, _ := strconv.ParseUint(string(digits), 16, 16)
 	return rune(n)
 }
 
@@ -256,33 +267,54 @@ const (
 // A lazyRecord is a goja.DynamicObject.
 type lazyRecord struct {
 	decoder *valueDecoder
+	text    []byte
+	keys    []string // shared with its neighbours
 	fields  []recordField
 	thawed  *goja.Object // once set, it holds the fields
 }
 
 type recordField struct {
-	key   string
-	at    int        // in the decoder's text
+	at    int        // in the record's text
 	value goja.Value // nil until it is read
 }
 
-// record checks the next object, and notes where its fields are.
+// record checks the next object, and notes where its fields are. It gives nil
+// for one with a key that may be a lone surrogate.
 func (d *valueDecoder) record() goja.Value {
-	r := &lazyRecord{decoder: d, fields: make([]recordField, 0, d.lastWidth)}
+	start, keys, shared := d.pos, d.lastKeys, true
+	fields := make([]recordField, 0, min(len(keys), widestRecord))
 	for more := d.open('{', '}'); more; more = d.next('}') {
-		key, _ := d.string()
+		text, i := d.string(), len(fields)
+		if !shared || i == len(keys) || keys[i] != string(text) || bytes.IndexByte(text, '\\') >= 0 {
+			if shared {
+				keys, shared = slices.Clip(keys[:i]), false
+			}
+			keys = append(keys, d.stringValue(text).String())
+		}
 		d.expect(':')
-		r.fields = append(r.fields, recordField{key: key, at: d.pos})
+		fields = append(fields, recordField{at: d.pos - start})
 		d.value()
 	}
-	d.lastWidth = min(len(r.fields), widestRecord)
-	return d.vm.NewDynamicObject(r)
+	if !shared && slices.ContainsFunc(keys, mayBeInexact) {
+		return nil
+	}
+	if !d.hasRecords {
+		d.hasRecords = true
+		d.helper(jsonHelpers, "guardRecords", d.function("isRecord", d.isRecord))
+	}
+	d.lastKeys = keys
+	return d.vm.NewDynamicObject(&lazyRecord{decoder: d, text: bytes.Clone(d.text[start:d.pos]), keys: keys[:len(fields)], fields: fields})
 }
 
-func (r *lazyRecord) read(f *recordField) goja.Value {
+func (j *jsonCodec) isRecord(call goja.FunctionCall) goja.Value {
+	return j.vm.ToValue(call.Argument(0).ExportType() == reflect.TypeFor[*lazyRecord]())
+}
+
+func (r *lazyRecord) read(i int) goja.Value {
+	f := &r.fields[i]
 	if f.value == nil {
-		r.decoder.pos = f.at
-		f.value = r.decoder.decode()
+		r.decoder.scanner = scanner{text: r.text, pos: f.at}
+		f.value, r.decoder.text = r.decoder.decode(), nil
 	}
 	return f.value
 }
@@ -290,44 +322,49 @@ func (r *lazyRecord) read(f *recordField) goja.Value {
 // thaw moves the fields to an ordinary object, which knows the rules for changes and for key order.
 func (r *lazyRecord) thaw() *goja.Object {
 	if r.thawed == nil {
-		r.thawed = r.decoder.vm.CreateObject(nil)
-		for i := range r.fields {
-			r.thawed.Set(r.fields[i].key, r.read(&r.fields[i]))
+		thawed := r.decoder.vm.CreateObject(nil)
+		for i, key := range r.keys {
+			thawed.Set(key, r.read(i))
 		}
-		r.fields = nil
+		*r = lazyRecord{thawed: thawed}
 	}
 	return r.thawed
 }
 
 func (r *lazyRecord) Get(key string) goja.Value {
-	if r.thawed != nil || len(r.fields) > widestRecord {
+	if r.thawed != nil || len(r.keys) > widestRecord {
 		return r.thaw().Get(key)
 	}
-	for i := len(r.fields) - 1; i >= 0; i-- { // The last duplicate wins.
-		if r.fields[i].key == key {
-			return r.read(&r.fields[i])
+	for i := len(r.keys) - 1; i >= 0; i-- { // The last duplicate wins.
+		if r.keys[i] == key {
+			return r.read(i)
 		}
 	}
 	return nil
 }
 
 func (r *lazyRecord) Keys() []string {
-	if r.thawed != nil || len(r.fields) > widestRecord {
+	if r.thawed != nil || len(r.keys) > widestRecord {
 		return r.thaw().Keys()
 	}
-	keys := make([]string, 0, len(r.fields))
-	for _, f := range r.fields {
-		if mayBeIndex := f.key != "" && '0' <= f.key[0] && f.key[0] <= '9'; mayBeIndex || slices.Contains(keys, f.key) {
+	for i, key := range r.keys {
+		if mayBeIndex := key != "" && '0' <= key[0] && key[0] <= '9'; mayBeIndex || slices.Contains(r.keys[:i], key) {
 			return r.thaw().Keys()
 		}
-		keys = append(keys, f.key)
 	}
-	return keys
+	return r.keys
 }
 
-func (r *lazyRecord) Has(key string) bool                   { return r.Get(key) != nil }
-func (r *lazyRecord) Set(key string, value goja.Value) bool { return r.thaw().Set(key, value) == nil }
-func (r *lazyRecord) Delete(key string) bool                { return r.thaw().Delete(key) == nil }
+// Set gets no value from a defineProperty that gives only attributes.
+func (r *lazyRecord) Set(key string, value goja.Value) bool {
+	if value == nil {
+		return r.Has(key)
+	}
+	return !mayBeInexact(key) && r.thaw().Set(key, value) == nil
+}
+
+func (r *lazyRecord) Has(key string) bool    { return r.Get(key) != nil }
+func (r *lazyRecord) Delete(key string) bool { return r.thaw().Delete(key) == nil }
 
 // maxValueDepth leaves room for the messages around a value.
 const maxValueDepth = maxJSONDepth - 100
@@ -410,7 +447,7 @@ func (e *valueEncoder) write(value goja.Value, key string, index int) bool {
 	case *goja.Object:
 		return e.writeObject(value)
 	case goja.String:
-		e.out = appendExactString(e.out, value)
+		e.out = appendJSString(e.out, exactText(value))
 		return true
 	case *goja.Symbol:
 		return e.standIn(e.inspect(value))
@@ -592,26 +629,24 @@ func appendNumber(out []byte, n float64) []byte {
 
 // appendJSString escapes exactly what JSON.stringify does, which appendQuoted does not.
 func appendJSString(out []byte, text string) []byte {
-	return append(appendEscaped(append(out, '"'), text), '"')
+	return append(escapeSurrogates(appendEscaped(append(out, '"'), text), len(out)), '"')
 }
 
-// appendExactString also keeps lone surrogates, which String turns into U+FFFD.
-func appendExactString(out []byte, value goja.String) []byte {
-	text := value.String()
-	if !strings.Contains(text, string(utf8.RuneError)) {
-		return appendJSString(out, text)
+// escapeSurrogates turns what exactText gave for lone surrogates, from an offset on, into JSON's escapes.
+func escapeSurrogates(text []byte, from int) []byte {
+	if bytes.IndexByte(text[from:], 0xed) < 0 {
+		return text
 	}
-	out = append(out, '"')
-	unit := 0
-	for _, r := range text {
-		if c := value.CharAt(unit); r == utf8.RuneError && c != utf8.RuneError {
-			out = fmt.Appendf(out, `\u%04x`, c)
+	out, rest := text[:from], bytes.Clone(text[from:])
+	for i := 0; i < len(rest); i++ {
+		if rest[i] == 0xed && i+2 < len(rest) && rest[i+1] >= 0xa0 {
+			out = fmt.Appendf(out, `\u%x`, 0xd000|int(rest[i+1]&0x3f)<<6|int(rest[i+2]&0x3f))
+			i += 2
 		} else {
-			out = appendEscaped(out, string(r))
+			out = append(out, rest[i])
 		}
-		unit += utf16.RuneLen(r)
 	}
-	return append(out, '"')
+	return out
 }
 
 func (j *jsonCodec) fieldsOfError(e *goja.Object) iter.Seq2[string, goja.Value] {

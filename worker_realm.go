@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 	"weak"
 
@@ -69,6 +70,12 @@ func (r *realm) function(name string, body nativeFunction) *goja.Object {
 	f := r.vm.ToValue(body).(*goja.Object)
 	f.DefineDataProperty("name", r.vm.ToValue(name), goja.FLAG_FALSE, goja.FLAG_TRUE, goja.FLAG_FALSE)
 	return f
+}
+
+// helper calls a function of a file in js/, which loads at the first call.
+func (r *realm) helper(file, name string, args ...goja.Value) goja.Value {
+	function, _ := goja.AssertFunction(r.vm.Get(file).ToObject(r.vm).Get(name))
+	return orThrow(function(nil, args...))
 }
 
 func (r *realm) newError(class, message string) *goja.Object {
@@ -153,19 +160,39 @@ func itemsOf(value goja.Value) iter.Seq[goja.Value] {
 	}
 }
 
+// mayBeInexact finds U+FFFD, which is what goja gives Go for a lone surrogate, such as "😀"[0].
+func mayBeInexact(text string) bool { return strings.Contains(text, string(utf8.RuneError)) }
+
+// exactText is String, but a lone surrogate takes the three bytes that UTF-8 would give it, and not those of U+FFFD.
+func exactText(value goja.Value) string {
+	text := value.String()
+	units, ok := value.(goja.String)
+	if !ok || !mayBeInexact(text) {
+		return text
+	}
+	out, unit := []byte(text), 0
+	for at, r := range text {
+		if c := units.CharAt(unit); r == utf8.RuneError {
+			copy(out[at:], []byte{0xe0 | byte(c>>12), 0x80 | byte(c>>6)&0x3f, 0x80 | byte(c)&0x3f})
+		}
+		unit += utf16.RuneLen(r)
+	}
+	return string(out)
+}
+
 // fieldsOf yields an object's own enumerable properties.
 func (r *realm) fieldsOf(o *goja.Object) iter.Seq2[string, goja.Value] {
 	return func(yield func(string, goja.Value) bool) {
-		var values *goja.Object
+		var exact *goja.Object
 		for i, key := range o.Keys() {
 			value := o.Get(key)
-			// A key with a lone surrogate, such as "😀"[0], has no name in Go.
-			if value == nil && strings.ContainsRune(key, utf8.RuneError) {
-				if values == nil {
-					list, _ := goja.AssertFunction(r.vm.Get("Object").ToObject(r.vm).Get("values"))
-					values = orThrow(list(nil, o)).ToObject(r.vm)
+			if mayBeInexact(key) {
+				if exact == nil {
+					exact = r.helper(jsonHelpers, "entries", o).ToObject(r.vm)
 				}
-				value = values.GetIdx(int64(i))
+				if entry, ok := exact.GetIdx(int64(i)).(*goja.Object); ok {
+					key, value = exactText(entry.GetIdx(0)), entry.GetIdx(1)
+				}
 			}
 			if !yield(key, value) {
 				return
@@ -183,7 +210,10 @@ func (r *realm) entriesOf(m *goja.Object) iter.Seq2[string, goja.Value] {
 	return func(yield func(string, goja.Value) bool) {
 		r.vm.ForOf(m, func(value goja.Value) bool {
 			entry := value.ToObject(r.vm)
-			return yield(r.plainText(property(entry, "0")), entry.GetIdx(1))
+			if key, ok := entry.GetIdx(0).(goja.String); ok {
+				return yield(exactText(key), entry.GetIdx(1))
+			}
+			return yield(r.inspect(entry.GetIdx(0)), entry.GetIdx(1))
 		})
 	}
 }
@@ -221,6 +251,11 @@ func (r *realm) newConsole(log func(level, text string)) *goja.Object {
 	}
 	define("table", "log", r.table)
 	define("dir", "log", func(args []goja.Value) string { return r.format(args[:min(len(args), 1)]) })
+	for _, name := range strings.Fields("assert count countReset group groupCollapsed groupEnd time timeEnd timeLog trace") {
+		console.Set(name, r.function(name, func(call goja.FunctionCall) goja.Value {
+			return r.helper(consoleHelpers, name, append([]goja.Value{console}, call.Arguments...)...)
+		}))
+	}
 	return console
 }
 
@@ -523,7 +558,7 @@ func (r *realm) adviseOnGlobal(name string, at scriptPlace) string {
 		return " " + noAwait
 	case "print", "len", "range", "str", "True", "False", "None", "ls", "pwd", "cat", "cd", "echo", "grep", "find", "curl":
 		return " " + noOtherLanguage
-	case "require", "module", "exports":
+	case "module", "exports":
 		return " " + noModules
 	case "fetch", "XMLHttpRequest", "WebSocket":
 		return " " + noNetwork
@@ -556,7 +591,7 @@ func (r *realm) mendTypeError(text string, at scriptPlace) string {
 	case strings.HasPrefix(text, "Value is not an object: ") && strings.HasPrefix(at.after, "("):
 		return r.explainNoFunction(lastOperand(at.before), at)
 	case strings.Contains(strings.ToLower(text), "dynamic object"):
-		return "A server, or a record far into a long JSON array, cannot be frozen or given an accessor or a symbol key. Copy it first: {...record}"
+		return "A server, or a record far into a long JSON array, takes only plain properties, and cannot be frozen. Copy it first: {...record}"
 	case text == "Value is not object coercible":
 		return "Cannot destructure a value that is undefined or null."
 	case text == "Cannot convert undefined or null to object":

@@ -175,6 +175,7 @@ func TestTheErrorOfACall(t *testing.T) {
 
 	wantContains(t, w.failure(`return server0.tool({a: new Map([[1, "a"], ["1", "b"]])})`), `two keys that are both "1"`)
 	wantEqual(t, "calls", len(w.calls), 0)
+	w.wantValue(`return new Map([["😀"[0], 1], ["😀"[1], 2]])`, `{"\ud83d":1,"\ude00":2}`)
 }
 
 func TestHintsForSlips(t *testing.T) {

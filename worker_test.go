@@ -59,6 +59,24 @@ var everydayAnswers = map[string]string{
 	`return ["v10", "V9"].sort((a, b) => a.localeCompare(b, "en", {numeric: true}))`:   "V9,v10",
 	`return ["a", "b", "c"].sort((a, b) => -1 * (a.length - b.length))`:                "a,b,c",
 	`return Math.log10(1e15)`: "15",
+
+	`return new Date("2024-03-15 10:30:00.5-03:30").toJSON()`:                                   "2024-03-15T14:00:00.500Z",
+	`return new Date("Fri, 15 Mar 2024 10:30:00 -0800 (PST)").toJSON()`:                         "2024-03-15T18:30:00.000Z",
+	`return ["2024-00-10", "2024-03-15 25:00", "soon"].map(Date.parse)`:                         "NaN,NaN,NaN",
+	`return new Date(1e12).toLocaleString("sv-SE", {timeZone: "UTC"})`:                          "2001-09-09 01:46:40",
+	`return new Date(1e12).toLocaleDateString("en-CA", {timeZone: "America/Toronto"})`:          "2001-09-08",
+	`return new Date(1e12).toLocaleDateString("en-GB", {timeZone: "UTC", dateStyle: "medium"})`: "9 Sept 2001",
+
+	`return "a🟢b🔴".split(/🟢|🔴/)`:                                                 "a,b,",
+	`return "a😀b".replace(new RegExp("[\\ud83c-\\ud83e][\\udc00-\\udfff]"), "")`: "ab",
+	`return "😁".match(/a?[^😀]/u)`:                                                "😁",
+	`return /(?=.(.))(.)/.exec("ab")`:                                            "a,b,a",
+	`return /😀+/g`:                                                               "/😀+/g",
+
+	`return require("node:crypto").createHmac("sha1", "key").update("a").update("62", "hex").digest("base64")`: "1lnIpieF/KDQMpxudn7kgX40Yo0=",
+	`const z = require("zlib"); return z.inflateSync(z.deflateSync("é".repeat(3)))`:                            "ééé",
+	`const b = Buffer.alloc(4, "ab"); b.writeInt16LE(-2, 2); return [b.toString("hex"), b.indexOf("b")]`:       "6162feff,1",
+
 	`async function* f() { yield 1; yield* [2, 3] } return Array.fromAsync(f())`: "1,2,3",
 	`let a; return [1, a?.push(...[1]), 2]`:                                      "1,,2",
 
@@ -104,8 +122,10 @@ func TestEverydayRefusals(t *testing.T) {
 		`"a".localeCompare("b", "sv")`:                                        "sv",
 		`"i".toLocaleUpperCase("tr")`:                                         "tr",
 		`new Intl.RelativeTimeFormat("en")`:                                   "RelativeTimeFormat",
-		`Buffer.from("a", "utf16le")`:                                         "utf16le",
-		`Buffer.from("a1").indexOf("1")`:                                      "indexOf",
+		`Buffer.from("a", "utf32")`:                                           "utf32",
+		`require("crypto").createHash("sha3-256").digest()`:                   "sha3-256",
+		`new Date(0).toLocaleDateString("sv-SE", {month: "long"})`:            "sv-SE",
+		`(1).toLocaleString("en-GB", {style: "currency", currency: "USD"})`:   "en-GB",
 		`URL.canParse("https://bücher.test")`:                                 "bücher",
 		`/(a)/.test("a") && RegExp.$1`:                                        "RegExp.$1",
 	} {
@@ -141,6 +161,7 @@ func BenchmarkEverydayGlobals(b *testing.B) {
 // jsonBench is a Runtime with our JSON, and goja's own as ownParse and ownStringify.
 func jsonBench(t testing.TB) (s *script, eval func(code string) (goja.Value, error)) {
 	s = newScript(nil, nil, runParams("", 0))
+	installEverydayGlobals(s.vm)
 	if _, err := s.vm.RunString(`const ownParse = JSON.parse, ownStringify = JSON.stringify`); err != nil {
 		t.Fatal(err)
 	}
@@ -245,7 +266,10 @@ func TestDecodedValuesAreOrdinary(t *testing.T) {
 		`JSON.parse('{"a":1}', (key, value) => key ? value + 1 : value).a === 2`,
 		`JSON.parse(null) === null && JSON.parse([1]) === 1`,
 		`new Map([["a text of more than 16 bytes", 1]]).has(JSON.parse('"a text of more than 16 bytes"'))`,
-		`Object.values(JSON.parse(JSON.stringify({["😀"[0]]: 7})))[0] === 7`,
+		`JSON.stringify(JSON.parse('{"\\ud83d":1,"\ude00":"\ud83d","\ufffd":"한"}')) === '{"\\ud83d":1,"\\ude00":"\\ud83d","\ufffd":"한"}'`,
+		`JSON.stringify(JSON.parse('[1.0, {"a": "\\u0041", "b": [null]}]', (k, v, {source}) => source ?? v)) === ownStringify(["1.0", {a: '"\\u0041"', b: ["null"]}])`,
+		`JSON.parse("[1, 2]", function (k, v, context) { if (k === "0") this[1] = 3; return k ? "source" in context : v }).join() === "true,false"`,
+		`Object.keys(JSON.parse('{"a":1,"b":2}', (k, v) => k === "a" ? undefined : Object.freeze(v))).join() === "b"`,
 	} {
 		_, eval := jsonBench(t)
 		if holds, err := eval(check); err != nil || !holds.ToBoolean() {
@@ -261,13 +285,14 @@ func TestLazyRecordsActAsOrdinaryObjects(t *testing.T) {
 	for i := range widestRecord + 1 {
 		wide = append(wide, fmt.Sprintf(`"k%d":%[1]d`, i))
 	}
-	for _, text := range []string{`{"b": 1, "a": [{"c": null}], "__proto__": 2, "": 3}`, `{"b":1,"a":[],"7":0,"b":2}`, `{"a":[],` + strings.Join(wide, ",") + `}`} {
+	for _, text := range []string{`{"a":[],"\ud83d":1,"\ude00":2}`, `{"b": 1, "a": [{"c": null}], "__proto__": 2, "": 3}`, `{"b":1,"a":[],"7":0,"b":2}`, `{"a":[],` + strings.Join(wide, ",") + `}`} {
 		for _, use := range []string{
 			`return [r, Object.entries(r), {...r}, Object.assign({}, r), structuredClone(r), Object.getOwnPropertyDescriptors(r)]`,
 			`return [r.a === r.a, r.b, r[7], r.z, "a" in r, "toString" in r, Object.hasOwn(r, "z"), r instanceof Object, String(r), r.constructor.name]`,
 			`r.a.push(1); r.z = undefined; r.b++; r[0] = 1; delete r[""]; return [r, "z" in r, JSON.stringify(r, null, 1), JSON.stringify(r, (k, v) => v)]`,
 			`const keys = []; for (const key in r) { keys.push(key); delete r.a } const {b, ...rest} = r; return [keys, b, rest]`,
 			`const seen = new WeakSet([r]), map = new Map([[r, 1]]); r.z = 1; return [seen.has(r), map.get(r), [r].includes(r)]`,
+			`Object.defineProperty(r, "a", {enumerable: true}); Object.defineProperties(r, {z: {writable: true, enumerable: true, configurable: true}}); return r`,
 			`console.log(r); throw r`,
 		} {
 			outcome := func(parsed string) string {
@@ -276,7 +301,55 @@ func TestLazyRecordsActAsOrdinaryObjects(t *testing.T) {
 			wantEqual(t, use, outcome(asRecord), outcome("JSON.parse(text)"))
 		}
 	}
-	wantContains(t, host.failure(`const text = "{}"; Object.freeze(`+asRecord+`)`), "Copy it first")
+	for _, use := range []string{
+		`Object.freeze(r)`, `Object.defineProperty(r, "z", {value: 1})`, `Object.defineProperties(r, {z: {value: 1, enumerable: true}})`, `r["😀"[0]] = 1`,
+	} {
+		wantContains(t, host.failure(`const text = "{}", r = `+asRecord+";"+use), "Copy it first")
+	}
+	// Neighbours share their keys only as far as those are the same.
+	const neighbours = `{"a":1,"b":2},{"a":3},{"a":4,"c":5},{"b":6,"c":7,"d":8},{},{"\\n":9},{"\n":10}`
+	text := "[" + strings.Repeat("0,", ordinaryItems) + neighbours + "]"
+	wantEqual(t, "records", host.value(fmt.Sprintf("return JSON.parse(%q).slice(%d)", text, ordinaryItems)), `{"value":[`+neighbours+"]}")
+}
+
+func TestAScriptHoldsOnlyWhatItKeeps(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	page := strings.Replace(sampleRecords(600), "]}]}", `]}],"filler":"`+strings.Repeat("x", megabyte)+`"}`, 1)
+	w.reply = `"result":{"structuredContent":` + page + "}"
+	code := `const kept = [];
+		for (let i = 0; i < 80; i++) { const {rows} = await server0.tool(); kept.push(rows[0], rows[550], rows[551].name) }
+		return kept.length`
+	answer := w.request(methodRun, runParams(code, 1).with("memory", integer(64*megabyte))).result
+	wantEqual(t, string(answer.get("failure")), string(answer.get("value")), "240")
+}
+
+func TestRegexesOverLongText(t *testing.T) {
+	t.Parallel()
+	w := newTestWorker(t)
+	w.wantValue(`return /"(?:[^"\\]|\\.)*"/.exec(JSON.stringify("a\n".repeat(1e5)))[0].length`, "300002")
+	w.wantValue(`return /[^😀]+/.exec("a".repeat(1e5) + "😀")[0].length`, "100000")
+	// If each match took a pass over the text, these would run for minutes.
+	w.wantValue(`const text = "—" + "a1 b c d e f g h ".repeat(1e5), digit = /\d/g; let n = 0;
+		while (digit.exec(text)) n++;
+		return [n, [...text.matchAll(/\d/gu)].length]`, "[100000,100000]")
+}
+
+func TestTheRarerMethodsOfConsole(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{}).connect()
+	host.value(`console.time("load"); console.group("heading"); console.count("n"); console.count("n"); console.groupEnd();
+		console.assert(true, "unseen"); console.assert(false, "seen"); console.timeEnd("load"); console.timeEnd("load"); return 1`)
+	logs := host.call("fetch_logs", J{}).text()
+	wantContains(t, logs, "heading", "n: 2", "Assertion failed: seen", "load: ", "No such label 'load'")
+	wantLacks(t, logs, "unseen")
+}
+
+func TestDecompressionIsHeldToTheMemoryLimit(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{"jsmcp": J{"limits": J{"memory_mb": 64}}}).connect()
+	wantContains(t, host.failure(`const zlib = require("zlib"), part = zlib.gzipSync(Buffer.alloc(1 << 20));
+		return zlib.gunzipSync(Buffer.concat(Array(500).fill(part))).length`), "memory_mb")
 }
 
 // A cannedParent is a stream that answers every tool call with one result.

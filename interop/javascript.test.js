@@ -2,12 +2,14 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { join } from "node:path";
 import { test } from "node:test";
 import { Home, execute } from "./harness.js";
 
 const snippets = readFileSync(join(import.meta.dirname, "javascript.txt"), "utf8").split("\n").filter((line) => line && !line.startsWith("#"));
 const AsyncFunction = (async () => {}).constructor;
+globalThis.require = createRequire(import.meta.url);
 
 /**
  * Engines word their errors differently, so a snippet that expects one catches it and returns its name.

@@ -1,6 +1,7 @@
 // Between text and bytes: Buffer, TextEncoder, TextDecoder, atob and btoa.
 
 const go = require("go");
+const { define } = require("mends");
 
 /** Reads either alphabet as leniently as Node: up to the padding, skipping what does not belong. */
 function fromBase64(text) {
@@ -8,10 +9,17 @@ function fromBase64(text) {
   return Uint8Array.fromBase64(digits.length % 4 === 1 ? digits.slice(0, -1) : digits);
 }
 
+/** @param {Uint8Array | Uint16Array} bytes one for each character */
 function toLatin1(bytes) {
   const pieces = [];
   for (let i = 0; i < bytes.length; i += 8192) pieces.push(String.fromCharCode.apply(null, bytes.subarray(i, i + 8192)));
   return pieces.join("");
+}
+
+/** Reads as far as the text is hex. */
+function fromHex(text) {
+  const { length } = /^[\da-fA-F]*/.exec(text)[0];
+  return Uint8Array.fromHex(text.slice(0, length - (length % 2)));
 }
 
 const fromLatin1 = (text) => new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
@@ -21,9 +29,13 @@ const encodings = {
   utf8: { bytes: (text) => new Uint8Array(go.encodeUTF8(text)), text: go.decodeUTF8 },
   base64: { bytes: fromBase64, text: (bytes) => bytes.toBase64() },
   base64url: { bytes: fromBase64, text: (bytes) => bytes.toBase64({ alphabet: "base64url", omitPadding: true }) },
-  hex: { bytes: (text) => Uint8Array.fromHex(text.match(/^(?:[0-9a-fA-F]{2})*/)[0]), text: (bytes) => bytes.toHex() },
+  hex: { bytes: fromHex, text: (bytes) => bytes.toHex() },
   latin1: { bytes: fromLatin1, text: toLatin1 },
   binary: { bytes: fromLatin1, text: toLatin1 },
+  utf16le: {
+    bytes: (text) => new Uint8Array(new builtins.Uint16Array(text.length).map((_, i) => text.charCodeAt(i)).buffer),
+    text: (bytes) => toLatin1(new builtins.Uint16Array(new Uint8Array(bytes).buffer, 0, bytes.length >> 1)),
+  },
   ascii: { bytes: fromLatin1, text: (bytes) => toLatin1(bytes.map((byte) => byte & 0x7f)) },
 };
 
@@ -48,6 +60,9 @@ class Buffer extends Uint8Array {
   }
   static byteLength = (source, name) => Buffer.from(source, name).length;
   static isBuffer = (value) => value instanceof Buffer;
+  static alloc = (size, fill = 0, name) => new Buffer(size).fill(fill, 0, size, name);
+  static allocUnsafe = (size) => new Buffer(size);
+  static compare = (a, b) => Buffer.prototype.compare.call(a, b);
 
   toString(name, start, end) {
     return encoding(name).text(this.subarray(start, end));
@@ -58,15 +73,69 @@ class Buffer extends Uint8Array {
   slice(start, end) {
     return this.subarray(start, end);
   }
+  compare(other, ...range) {
+    if (!(other instanceof Uint8Array) || range.length) throw new TypeError("compare and equals take one Buffer. Use subarray for a part of it.");
+    const [a, b] = [this.toHex(), other.toHex()];
+    return (a > b) - (a < b);
+  }
+  equals(other) {
+    return this.compare(other) === 0;
+  }
+  copy(target, at = 0, start = 0, end = this.length) {
+    const part = this.subarray(start, end).subarray(0, Math.max(0, target.length - at));
+    if (part.length) target.set(part, at);
+    return part.length;
+  }
+  write(text, ...rest) {
+    const name = takeEncoding(rest);
+    const [bytes, at = 0, most = Infinity] = [Buffer.from(text, name), ...rest];
+    let length = Math.min(bytes.length, most, this.length - at);
+    if (encoding(name) === encodings.utf8) while ((bytes[length] & 0xc0) === 0x80) length--; // No character is cut.
+    return bytes.copy(this, at, 0, encoding(name) === encodings.utf16le ? length & ~1 : length);
+  }
+  fill(value, ...rest) {
+    const name = takeEncoding(rest);
+    if (typeof value === "number" || value === "") return super.fill(value, ...rest);
+    const [pattern, part] = [Buffer.from(value, name), this.subarray(...rest)];
+    part.set(part.map((_, i) => pattern[i % pattern.length]));
+    return this;
+  }
+  includes(...args) {
+    return this.indexOf(...args) >= 0;
+  }
 }
 
-// Node's take text too, which a Uint8Array's would silently read as a number.
-for (const name of ["includes", "indexOf", "lastIndexOf", "fill"]) {
-  function ofByte(byte, ...rest) {
-    if (typeof byte !== "number") throw new TypeError(`A Buffer's ${name} is not supported for text. Call toString() first.`);
-    return Uint8Array.prototype[name].call(this, byte, ...rest);
+/** @param {any[]} args of a method whose last may name an encoding */
+const takeEncoding = (args) => (typeof args.at(-1) === "string" ? args.pop() : undefined);
+
+for (const search of ["indexOf", "lastIndexOf"]) {
+  define(Buffer.prototype, {
+    [search](sought, ...rest) {
+      const name = takeEncoding(rest);
+      if (typeof sought === "number") return Uint8Array.prototype[search].call(this, sought & 0xff, ...rest);
+      return toLatin1(this)[search](toLatin1(Buffer.from(sought, name)), rest[0] < 0 ? this.length + rest[0] : rest[0]);
+    },
+  });
+}
+
+// readUInt32BE, writeDoubleLE and their kin.
+for (const type of "Int8 Uint8 Int16 Uint16 Int32 Uint32 BigInt64 BigUint64 Float32 Float64".split(" ")) {
+  const size = builtins[`${type}Array`].BYTES_PER_ELEMENT;
+  const view = (bytes) => new builtins.DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  for (const order of size === 1 ? [""] : ["BE", "LE"]) {
+    function read(at = 0) {
+      return view(this)[`get${type}`](at, order === "LE");
+    }
+    function write(value, at = 0) {
+      const kept = builtins[`${type}Array`].of(value)[0];
+      if (type[0] !== "F" && (value - kept >= 1 || kept - value >= 1)) throw new RangeError(`${value} is out of range for ${type}.`);
+      view(this)[`set${type}`](at, value, order === "LE");
+      return at + size;
+    }
+    for (const name of [{ Float32: "Float", Float64: "Double" }[type] ?? type.replace("Uint", "UInt"), type]) {
+      define(Buffer.prototype, { [`read${name}${order}`]: read, [`write${name}${order}`]: write });
+    }
   }
-  Object.defineProperty(Buffer.prototype, name, { value: ofByte });
 }
 exports.Buffer = Buffer;
 

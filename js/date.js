@@ -20,10 +20,13 @@ function acrossClockChange(time, readClock) {
   return lagAt(clock + before) === before || lagAt(clock + after) !== after ? clock + before : clock + after;
 }
 
+const iso = /^(\d{4}|[+-]\d{6})(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?(T\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]([01]\d|2[0-3]):?[0-5]\d)?)?$/;
+
+/** goja's own parser is trusted with ISO 8601 alone: it takes the offset in "2024-03-15 10:30-05:00" for the time. */
 function parseText(text) {
-  if (text.length > 9 && Math.abs(text) >= 1e9) return NaN; // goja finds a date in a timestamp such as "1710000000".
-  const time = parse(/^[\d-]{10}[Tt][\d:.+-]+[Zz]?$/.test(text) ? text.toUpperCase() : text);
-  return /^\d{4}-\d\d-\d\d[T ][\d:.]+$/.test(text) ? acrossClockChange(time, () => parse(`${text}Z`)) : time;
+  const upper = text.toUpperCase().replace(/(:\d\d\.\d{9})\d+/, "$1");
+  if (!iso.test(upper)) return require("date_text").parse(upper);
+  return /T[\d:.]+$/.test(upper) ? acrossClockChange(parse(upper), () => parse(`${upper}Z`)) : parse(upper);
 }
 
 exports.Date = function (...args) {

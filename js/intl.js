@@ -1,17 +1,27 @@
-// Intl and the locale methods, for en-US. What is not supported throws, as a guess would look like an answer.
+// Intl and the locale methods, for en-US and a few others. What is not supported throws, as a guess would look like an answer.
 
 function refuse(what, advice) {
   throw new RangeError(`${what} is not supported. ${advice}`);
 }
 
+/** @returns {string} one of the supported locales, which the first of those given stands for */
+function findLocale(locales, supported) {
+  const [locale = "en"] = [locales].flat();
+  const name = String(locale).toLowerCase();
+  const found = supported.find((known) => known.toLowerCase() === ({ en: "en-us", default: "en-us", sv: "sv-se" }[name] ?? name));
+  return found ?? refuse(`The locale "${locale}"`, `Use ${supported.join(", ")}.`);
+}
+
+/** These sort, and write plain numbers, alike. */
+const english = ["en-US", "en-GB", "en-CA"];
+
 /**
  * Checks the arguments that every locale method takes.
  * @param {Record<string, any[] | {min: number, max: number} | null>} supported each option's values; null for any
- * @returns {Record<string, any>} the options that are set
+ * @returns {Record<string, any>} the locale, and the options that are set
  */
-function checkOptions(locales, options = {}, supported = {}) {
-  const [locale = "en"] = [locales].flat();
-  if (!["en", "en-us", "default"].includes(String(locale).toLowerCase())) refuse(`The locale "${locale}"`, 'Use "en-US".');
+function checkOptions(locales, options = {}, supported = {}, supportedLocales = english) {
+  const locale = findLocale(locales, supportedLocales);
   const set = Object.entries(options).filter(([, value]) => value !== undefined);
   for (const [name, value] of set) {
     const values = supported[name];
@@ -19,7 +29,7 @@ function checkOptions(locales, options = {}, supported = {}) {
     if (Array.isArray(values) && !values.includes(value)) refuse(`${name}: ${value}`, `Use ${values.join(", ")}.`);
     if (value < values?.min || value > values?.max) throw new RangeError(`${name} value is out of range.`);
   }
-  return Object.fromEntries(set);
+  return { locale, ...Object.fromEntries(set) };
 }
 
 /** goja's localeCompare, which orders as Node's does without options. */
@@ -80,4 +90,4 @@ exports["Array.toLocaleString"] = function (locales, options) {
   return this.map((item) => item?.toLocaleString(locales, options)).join();
 };
 
-Object.assign(exports, { refuse, checkOptions });
+Object.assign(exports, { refuse, checkOptions, english });

@@ -1,7 +1,7 @@
-// Intl.DateTimeFormat for en-US.
+// Intl.DateTimeFormat for en-US, and for the usual forms of en-GB, en-CA and sv-SE.
 
 const go = require("go");
-const { refuse, checkOptions } = require("intl");
+const { refuse, checkOptions, english } = require("intl");
 
 const months = "January February March April May June July August September October November December".split(" ");
 const weekdays = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday".split(" ");
@@ -24,7 +24,7 @@ const dateStyles = {
   medium: { month: "short", day: numeric, year: numeric },
   short: { month: numeric, day: numeric, year: twoDigit },
 };
-const clock = { hour: numeric, minute: twoDigit, second: twoDigit };
+const clock = { hour: numeric, minute: numeric, second: numeric };
 const timeStyles = {
   full: { ...clock, timeZoneName: "long" },
   long: { ...clock, timeZoneName: "short" },
@@ -64,26 +64,46 @@ function zoneName(style, abbreviation, offset) {
   return `GMT${sign}${style === "longOffset" ? pad(hours) : hours}${minutes || style === "longOffset" ? `:${pad(minutes)}` : ""}`;
 }
 
+const isInWords = (o) => o.month && o.month !== numeric && o.month !== twoDigit;
+
+/** Sets the options that give a locale's padding, and refuses the forms whose pattern is not known here. */
+function localize(o) {
+  const isSwedish = o.locale === "sv-SE";
+  const isWholeDay = o.year && o.month && o.month === o.day;
+  const hasWords = o.weekday || isInWords(o);
+  if (hasWords ? isSwedish || o.month === "narrow" || (o.day && !isInWords(o)) : [o.year, o.month, o.day].filter(Boolean).length > 1 && !isWholeDay) {
+    refuse(`This form of date in ${o.locale}`, 'Use "en-US", or give year, month and day as "numeric".');
+  }
+  if (o.timeZoneName || (isSwedish && o.hour && o.hour12)) refuse(`A zone's name, or this clock, in ${o.locale}`, 'Use "en-US".');
+  if (isWholeDay) o.month = o.day = twoDigit;
+  if (o.dateStyle === "short") o.year = numeric;
+  if (o.timeStyle && o.locale !== "en-CA") o.hour = twoDigit;
+}
+
 /** @returns {string[]} the fields to show, with the text that goes between them at the odd places */
 function layout(o) {
   const [date, time] = [fields.date, fields.time].map((half) => half.filter((field) => o[field]));
   const hasGap = time.some((field, i) => field !== fields.time[i]) || (date.length > 1 && (!o.month || (o.weekday && !o.day)));
   if (hasGap) refuse(`The combination of ${[...date, ...time].join(", ")}`, "Add the fields around them.");
-  const isInWords = o.month && o.month !== numeric && o.month !== twoDigit;
-  const isWeekdayAndClock = o.weekday && date.length === 1 && !o.timeZoneName && !o.fractionalSecondDigits;
-  const afterDate = o.month === "long" ? " at " : isWeekdayAndClock ? " " : ", ";
+  const isWeekdayAndClock = o.weekday && date.length === 1 && (o.minute || o.hour12) && !o.timeZoneName && !o.fractionalSecondDigits;
+  const afterDate = o.month === "long" ? " at " : isWeekdayAndClock || o.locale === "sv-SE" ? " " : ", ";
+  let between = { month: ", ", day: isInWords(o) ? " " : "/", year: !isInWords(o) ? "/" : o.day ? ", " : " " };
+  if (o.locale === "en-GB") {
+    between = { day: o.year ? ", " : " ", month: isInWords(o) ? " " : "/", year: isInWords(o) ? " " : "/" };
+  } else if (o.locale !== "en-US" && !isInWords(o)) {
+    between = { year: ", ", month: "-", day: "-" };
+  }
+  const day = ["weekday", ...Object.keys(between)].filter((field) => o[field]);
   const before = {
-    month: ", ",
-    day: isInWords ? " " : "/",
-    year: !isInWords ? "/" : o.day ? ", " : " ",
+    ...between,
     hour: afterDate,
     minute: ":",
     second: ":",
-    fractionalSecondDigits: ".",
+    fractionalSecondDigits: o.locale === "sv-SE" ? "," : ".",
     dayPeriod: " ",
     timeZoneName: o.hour ? " " : afterDate,
   };
-  const shown = [...date, ...time, o.hour && o.hour12 && "dayPeriod", o.timeZoneName && "timeZoneName"];
+  const shown = [...day, ...time, o.hour && o.hour12 && "dayPeriod", o.timeZoneName && "timeZoneName"];
   return shown.flatMap((field) => (field ? [before[field], field] : [])).slice(1);
 }
 
@@ -94,7 +114,7 @@ exports.DateTimeFormat = class DateTimeFormat {
 
   /** @param {("date" | "time")[]} [halves] those of a toLocale… method */
   constructor(locales, options, halves) {
-    const o = (this.#options = checkOptions(locales, options, supported));
+    const o = (this.#options = checkOptions(locales, options, supported, [...english, "sv-SE"]));
     const hasField = (half) => fields[half].some((field) => o[field]);
     if (o.dateStyle || o.timeStyle) {
       const isMisplaced = ["date", "time"].some((half) => hasField(half) || (o[`${half}Style`] && halves?.includes(half) === false));
@@ -103,7 +123,8 @@ exports.DateTimeFormat = class DateTimeFormat {
     } else if (!(halves ?? ["date", "time"]).some(hasField)) {
       for (const half of halves ?? ["date"]) Object.assign(o, defaults[half]);
     }
-    o.hour12 ??= o.hourCycle !== "h23";
+    o.hour12 ??= o.hourCycle ? o.hourCycle === "h12" : ["en-US", "en-CA"].includes(o.locale);
+    if (o.locale !== "en-US") localize(o);
     if (["short", "long"].includes(o.timeZoneName) && oddlyNamed.test(o.timeZone ?? go.localZoneName())) {
       refuse("The name of this time zone", 'Use timeZoneName: "shortOffset".');
     }
@@ -120,16 +141,17 @@ exports.DateTimeFormat = class DateTimeFormat {
     if (!(wall.getUTCFullYear() > 0)) refuse("A date before the year 1", "Use toISOString().");
     const number = (style, value) => (style === twoDigit ? pad(value % 100) : String(value));
     const word = (style, name) => ({ long: name, short: name.slice(0, 3), narrow: name[0] })[style];
+    const hasShortHour = ["en-GB", "sv-SE"].includes(o.locale) && o.hour === numeric && o.minute === twoDigit && o.second !== numeric;
     const values = {
       weekday: word(o.weekday, weekdays[wall.getUTCDay()]),
-      month: word(o.month, months[wall.getUTCMonth()]) ?? number(o.month, wall.getUTCMonth() + 1),
+      month: word(o.month, months[wall.getUTCMonth()])?.replace(/^Sep$/, o.locale === "en-GB" ? "Sept" : "Sep") ?? number(o.month, wall.getUTCMonth() + 1),
       day: number(o.day, wall.getUTCDate()),
       year: number(o.year, wall.getUTCFullYear()),
-      hour: o.hour12 ? number(o.hour, wall.getUTCHours() % 12 || 12) : pad(wall.getUTCHours()),
+      hour: o.hour12 ? number(o.hour, wall.getUTCHours() % 12 || 12) : pad(wall.getUTCHours(), hasShortHour ? 1 : 2),
       minute: pad(wall.getUTCMinutes()),
       second: pad(wall.getUTCSeconds()),
       fractionalSecondDigits: pad(wall.getUTCMilliseconds(), 3).slice(0, o.fractionalSecondDigits),
-      dayPeriod: wall.getUTCHours() < 12 ? "AM" : "PM",
+      dayPeriod: ({ "en-GB": ["am", "pm"], "en-CA": ["a.m.", "p.m."] }[o.locale] ?? ["AM", "PM"])[wall.getUTCHours() < 12 ? 0 : 1],
       timeZoneName: o.timeZoneName && zoneName(o.timeZoneName, abbreviation, offset),
     };
     return this.#layout.map((item, i) => (i % 2 ? { type: "literal", value: item } : { type: item.replace("Digits", ""), value: values[item] }));
@@ -140,6 +162,6 @@ exports.DateTimeFormat = class DateTimeFormat {
   resolvedOptions() {
     const timeZone = this.#options.timeZone ?? go.localZoneName();
     if (!timeZone) refuse("The name of this machine's time zone", "Use getTimezoneOffset(), or set TZ.");
-    return { locale: "en-US", calendar: "gregory", numberingSystem: "latn", ...this.#options, timeZone: timeZone.replace("Etc/UTC", "UTC") };
+    return { calendar: "gregory", numberingSystem: "latn", ...this.#options, timeZone: timeZone.replace("Etc/UTC", "UTC") };
   }
 };

@@ -1,4 +1,4 @@
-// Intl.NumberFormat for en-US.
+// Intl.NumberFormat for en-US, and in part for en-GB and en-CA.
 
 const { refuse, checkOptions } = require("intl");
 
@@ -48,13 +48,17 @@ exports.NumberFormat = class NumberFormat {
 
   constructor(locales, options) {
     const o = (this.#options = checkOptions(locales, options, supported));
+    const home = { "en-GB": "GBP", "en-CA": "CAD" }[o.locale];
+    if (home && (o.notation === "compact" || (o.style === "currency" && ![home, "EUR"].includes(o.currency)))) {
+      refuse(`A compact number or a foreign currency in ${o.locale}`, 'Use "en-US".');
+    }
     let [least, most] = [0, o.style === "percent" ? 0 : 3];
     if (o.style === "currency") {
       if (!o.currency) throw new TypeError("Currency code is required with currency style.");
       const code = o.currency.toUpperCase();
       if (!symbols[code] && !shownAsCode.includes(code)) refuse(`The currency ${code}`, "Format the number and add the code.");
       if (o.compactDisplay === "long") refuse("compactDisplay: long with a currency", "Use short.");
-      this.#prefix = (o.currencyDisplay !== "code" && symbols[code]) || `${code}\u00a0`;
+      this.#prefix = (o.currencyDisplay !== "code" && (code === home ? symbols[code].at(-1) : symbols[code])) || `${code}\u00a0`;
       if (o.notation !== "compact") least = most = ["JPY", "KRW", "VND"].includes(code) ? 0 : 2;
     }
     least = o.minimumFractionDigits ?? Math.min(least, o.maximumFractionDigits ?? least);

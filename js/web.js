@@ -27,7 +27,8 @@ function emptyCopy(value, kind) {
   if (kind === "Array") return new Array(value.length);
   if (kind === "Map" || kind === "Set") return new builtins[kind]();
   if (kind === "ArrayBuffer") return value.slice(0);
-  if (kind === "Date" || kind === "RegExp" || kind.endsWith("Array")) return new builtins[kind](value);
+  if (kind === "RegExp") return new (require("regexp").RegExp)(value);
+  if (kind === "Date" || kind.endsWith("Array")) return new builtins[kind](value);
   if (kind === "Error") return new (/^(Type|Range|Syntax|Reference|URI)Error$/.test(value.name) ? builtins[value.name] : Error)(value.message);
   throw exports.namedError("DataCloneError", `A ${kind} could not be cloned.`);
 }
@@ -40,12 +41,3 @@ exports.queueMicrotask = (callback) => {
 };
 
 exports.performance = { now: () => go.elapsed(), timeOrigin: Date.now() - go.elapsed() };
-
-exports.crypto = {
-  randomUUID() {
-    const bytes = new Uint8Array(go.randomBytes(16));
-    bytes[6] = 0x40 | (bytes[6] & 0x0f);
-    bytes[8] = 0x80 | (bytes[8] & 0x3f);
-    return bytes.toHex().replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
-  },
-};

@@ -1,0 +1,132 @@
+// Regexes that goja's engine would get wrong, or take long over. A script's
+// literals come here through worker_compile.go.
+
+const go = require("go");
+const { define } = require("mends");
+const { RegExp, WeakMap } = builtins;
+const { prototype } = RegExp;
+
+const unit = String.raw`\\u[\da-fA-F]{4}|\\x[\da-fA-F]{2}|\\[^]|[^]`;
+const codePoint = String.raw`\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u\{\w+\}|\\[pP]\{[\w=]+\}|${unit}`;
+const characterClass = String.raw`\[[^\\\]]*(?:\\[^][^\\\]]*)*\]`;
+
+/** Splits a pattern into atoms, and the inside of a class into items. */
+const grammar = (one, flags) => ({ atoms: new RegExp(`${characterClass}|${one}`, flags), items: new RegExp(`(${one})(?:-(${one}))?`, flags) });
+const [byUnit, byCodePoint] = [grammar(unit, "g"), grammar(codePoint, "gu")];
+
+const mayHaveSurrogate = (text) => /\\u([dD][89a-fA-F]|\{\w{4})|[^\0-\ud7ff\ue000-\uffff]/.test(text);
+
+/** @param {string} one a character, or its escape @returns {boolean} */
+function isSurrogate(one) {
+  const code = /^\\u[^\\]+$/.test(one) ? parseInt(one.replace(/[\\u{}]/g, ""), 16) : one.codePointAt(one[0] === "\\" ? 1 : 0);
+  return code >= 0xd800 && code <= 0xdfff;
+}
+
+/**
+ * The engine passes parts of a pattern through Go strings, where each surrogate is U+FFFD. So its search for a
+ * place to start misses them, unless they are in a lookbehind, and it takes classes that differ only in them
+ * for one and the same, unless each also has a mark of its own.
+ * @returns {string} a pattern with the same meaning
+ */
+function translate(source, flags) {
+  if (!mayHaveSurrogate(source)) return source;
+  const { atoms, items } = flags.includes("u") ? byCodePoint : byUnit;
+  const marks = new Map();
+  return source.replace(atoms, (atom) => {
+    if (!mayHaveSurrogate(atom)) return atom;
+    const [, negated, inside = atom] = /^\[(\^?)([^]*)\]$/.exec(atom) ?? [];
+    let [plain, surrogates] = ["", ""];
+    for (const [item, first, last = first] of inside.matchAll(items)) {
+      if (isSurrogate(first)) {
+        surrogates += item.replace(/^\\(?!u)/, "");
+      } else if (isSurrogate(last)) {
+        plain += `${first}-\\ud7ff`;
+        surrogates += `\\ud800-${last}`;
+      } else {
+        plain += item.replace(/^[-^]/, "\\$&");
+      }
+    }
+    if (!surrogates) return negated ? `(?:(?![${plain}])[^])` : atom; // The search also misreads [^😀] with the u flag.
+    if (!marks.has(surrogates)) marks.set(surrogates, String.fromCharCode(0x4e00 + marks.size)); // These have no case.
+    const mark = marks.get(surrogates);
+    return `(?:[^](?<${negated ? "!" : "="}[${plain}]|(?!${mark})[${surrogates}${mark}]))`;
+  });
+}
+
+/** goja's exec drops a group that lies before an earlier one, as it can with a lookaround. Its replace does not. */
+function restoreGroups(regex, match) {
+  if (!match?.includes(undefined)) return match;
+  const here = Object.assign(new RegExp(regex, `${regex.flags.replace(/[gy]/g, "")}y`), { lastIndex: match.index });
+  match.input.replace(here, (...found) => {
+    Object.assign(match, found.slice(0, match.length));
+    if (match.groups) Object.assign(match.groups, found.at(-1));
+  });
+  return match;
+}
+
+function execWithAllGroups(text) {
+  return restoreGroups(this, prototype.exec.call(this, text));
+}
+
+/** @returns {boolean} whether a group may match text that lies before an earlier group's */
+function mayReorderGroups(source) {
+  const outline = source.replace(byUnit.atoms, (atom) => (atom.length > 1 ? "_" : atom)).replace(/\((?!\?)|\(\?<(?![=!])/g, "\0");
+  return /\(\?=.*\0.*\0|\0.*\(\?<=.*\0/s.test(outline);
+}
+
+/** @type {WeakMap<RegExp, string>} each translated regex's source, as it was written */
+const sources = new WeakMap();
+
+exports.RegExp = function (pattern = "", flags = pattern instanceof RegExp ? pattern.flags : "") {
+  const source = pattern instanceof RegExp ? pattern.source : `${pattern}`;
+  const translation = translate(source, `${flags}`);
+  const regex = Reflect.construct(RegExp, [translation, flags], new.target ?? RegExp);
+  if (translation !== source) sources.set(regex, source.replace(byUnit.atoms, (atom) => (atom === "/" ? "\\/" : atom === "\n" ? "\\n" : atom)));
+  return /\(\?<?=/.test(source) && mayReorderGroups(source) ? define(regex, { exec: execWithAllGroups }) : regex;
+};
+exports.RegExp.prototype = prototype;
+exports.RegExp[Symbol.species] = RegExp; // The copies that split and matchAll make are translated already.
+define(exports.RegExp, { name: "RegExp", escape: RegExp.escape });
+
+const ownSource = Object.getOwnPropertyDescriptor(prototype, "source").get;
+Object.defineProperty(prototype, "source", {
+  get() {
+    return sources.get(this) ?? ownSource.call(this);
+  },
+});
+define(prototype, {
+  constructor: exports.RegExp,
+  toString() {
+    return `/${this.source}/${this.flags}`;
+  },
+});
+
+const ownMatchAll = prototype[Symbol.matchAll];
+prototype[Symbol.matchAll] = function (text) {
+  const matches = ownMatchAll.call(this, go.comparable(text));
+  return this.exec === execWithAllGroups ? matches.map((match) => restoreGroups(this, match)) : matches;
+};
+
+for (const name of ["match", "matchAll", "search"]) {
+  const method = String.prototype[name];
+  define(String.prototype, {
+    [name](pattern) {
+      return method.call(this, typeof pattern === "string" ? new exports.RegExp(pattern, name === "matchAll" ? "g" : "") : pattern);
+    },
+  });
+}
+
+/** @type {Map<string, RegExp>} so that a literal in a loop is compiled once */
+const literals = new Map();
+
+exports["jsmcp:regexp"] = {
+  comparable: go.comparable,
+  literal(source, flags) {
+    const key = `${flags}/${source}`;
+    if (!literals.has(key)) literals.set(key, new exports.RegExp(source, flags));
+    const first = literals.get(key);
+    const regex = new RegExp(first);
+    sources.set(regex, source);
+    return first.exec === execWithAllGroups ? define(regex, { exec: execWithAllGroups }) : regex;
+  },
+};
