@@ -12,6 +12,14 @@ const manyTools = Array.from({ length: 1000 }, (_, n) => ({
   inputSchema: { type: "object", properties: { year: { type: "integer" } } },
 }));
 
+/** @param {string} shown an index that jsmcp has cut at its end, and from which the host must take nothing */
+function assertIndexIsWhole(shown) {
+  const numbers = [...shown.matchAll(/^bank\.report_(\d+)/gm)].map(([, n]) => n);
+  assert.ok(numbers.length > 100 && shown.length < 37000, shown.slice(0, 500));
+  assert.equal(numbers.join(), manyTools.map((_, n) => `${n}`).sort().slice(0, numbers.length).join());
+  assert.match(shown, /The index is cut here.*Ask for less/);
+}
+
 for (const host of [claude, codex, codexDirect, opencode, gemini]) {
   test(host.name, { timeout: 240000 }, async (t) => {
     const { bank } = await openBank(t, manyTools);
@@ -23,11 +31,7 @@ for (const host of [claude, codex, codexDirect, opencode, gemini]) {
     });
 
     await t.test("shows all that is left of a list too long", async () => {
-      const shown = await model.call("list_tools", { server: "bank" });
-      const numbers = [...shown.matchAll(/^bank\.report_(\d+)/gm)].map(([, n]) => n);
-      assert.ok(numbers.length > 100 && shown.length < 37000, shown.slice(0, 500));
-      assert.equal(numbers.join(), manyTools.map((_, n) => `${n}`).sort().slice(0, numbers.length).join());
-      assert.match(shown, /The index is cut here.*Ask for less/);
+      assertIndexIsWhole(await model.call("list_tools", { server: "bank" }));
     });
 
     await t.test("shows a result just within the budget whole", async () => {
@@ -56,3 +60,10 @@ for (const host of [claude, codex, codexDirect, opencode, gemini]) {
     });
   });
 }
+
+test("Codex with a model that it does not know shows a list whole within output_kb 11", { timeout: 240000 }, async (t) => {
+  const { bank } = await openBank(t, manyTools);
+  const home = new Home({ servers: { bank }, jsmcp: { limits: { output_kb: 11 } } });
+  const model = await start(t, codex, home, { args: [...codex.headless, "--model", "unknown"] });
+  assertIndexIsWhole(await model.call("list_tools", { server: "bank" }));
+});

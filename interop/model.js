@@ -43,11 +43,12 @@ const dialects = [
   },
   {
     path: /\/responses$/,
-    // Codex names only a server's namespace until the model searches. Its newer models call tools from code of their own.
+    // Codex may name only a server's namespace until the model searches. Its newer models call tools from code of their own.
     tools(request) {
-      const namespace = JSON.stringify(request.input).match(/- (mcp__jsmcp): The tools of/)?.[1];
+      const namespace = "mcp__jsmcp";
+      const offered = JSON.stringify(request.input).includes(`- ${namespace}: `) || request.tools?.some(({ name }) => name === namespace);
       const fromCode = request.input[0].type === "additional_tools";
-      return namespace ? ["list_tools", "execute_code"].map((name) => ({ name, namespace, fromCode })) : [];
+      return offered ? ["list_tools", "execute_code"].map((name) => ({ name, namespace, fromCode })) : [];
     },
     shown: (request) => textOf(request.input.findLast((item) => item.type?.endsWith("_call_output"))?.output),
     events: (call) => [

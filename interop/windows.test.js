@@ -7,6 +7,7 @@ import { copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { after, test } from "node:test";
+import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 import { openBank } from "./bank.js";
 import { Home, build, execute, root } from "./harness.js";
 
@@ -109,15 +110,24 @@ test("the daemon serves the bridge, status and exec", async (t) => {
   assert.partialDeepStrictEqual(await home.run("exec", code, "--port", port), { code: 0, stdout: "North Mill\n" });
 });
 
-test("approve --list shows a call that waits, and a pipe cannot answer", async (t) => {
+// jsmcp approve finds a question by a Unix socket, which Windows has and wine 8 lacks.
+test("a call that must be approved goes out by the host's form, and never for want of a socket", async (t) => {
   const { bank, ledger } = await openBank(t);
   const home = windowsHome({ servers: { bank }, jsmcp: { rules: [{ tool: "bank.pay", then: "ask" }] } });
-  const { status, waiting: [{ id }] } = await execute(await home.connect(t), `return bank.pay({to: "Ann"})`);
-  assert.equal(status, "waiting");
-  assert.notEqual(spawnSync(home.binary, ["approve", id], { env: home.env, input: "once\n" }).status, 0);
-  const { stdout } = await home.run("approve", "--list", "--json");
-  assert.deepEqual(JSON.parse(stdout), { waiting: [{ id, server: "bank", tool: "pay", arguments: { to: "Ann" } }] });
-  assert.deepEqual(ledger, []);
+  await assert.rejects(execute(await home.connect(t), `return bank.pay({to: "Ann"})`), /was not sent: jsmcp approve cannot be reached/);
+
+  const withForms = await home.connect(t, { capabilities: { elicitation: {} } });
+  withForms.setRequestHandler(ElicitRequestSchema, () => ({ action: "accept", content: { decision: "once" } }));
+  await execute(withForms, `return bank.pay({to: "Bob"})`);
+  assert.deepEqual(ledger, ["Bob"]);
+});
+
+test("approve --list runs, and approve refuses a pipe", async () => {
+  const home = windowsHome({ servers: {} });
+  assert.deepEqual(JSON.parse((await home.run("approve", "--list", "--json")).stdout), { waiting: [] });
+  const { code, stderr } = await home.run("approve");
+  assert.equal(code, 1);
+  assert.match(stderr, /terminal/);
 });
 
 test("the Go tests of the token store and of what the released build stored", () => {
