@@ -226,7 +226,9 @@ func printJSON(v any) {
 func printReports(reports []serverReport, named bool) {
 	for _, r := range reports {
 		state, heading, lines := "ok", "tools", r.toolLines()
-		if r.Error != nil {
+		if r.Idle {
+			state = "ok, idle"
+		} else if r.Error != nil {
 			state, heading, lines = "error: "+oneLine(r.Error.Message), "stderr", nil
 			if r.Error.Stderr != "" {
 				lines = strings.Split(inertLines(r.Error.Stderr), "\n")

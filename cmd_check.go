@@ -84,6 +84,7 @@ func (report *checkReport) checkServers(ctx context.Context, o *options, c *conf
 			seen, _ := server.catalog(s.list)
 			r.ToolCount, r.Protocol, r.StartMs = new(len(seen.tools)), s.conn.version, max(1, s.took.Milliseconds())
 			report.add(o, doubtsAbout(c.path, server, s)...)
+			report.noteOffers(server.config, s.conn.capabilities)
 		}
 		if r.OK && o.tools {
 			result, _ := hub.call(ctx, newScope("", name, ""), &front{}, toolListTools, object{{"server", quote(r.Name)}})
@@ -93,6 +94,9 @@ func (report *checkReport) checkServers(ctx context.Context, o *options, c *conf
 	}
 	if o.operand == "" {
 		report.checkRules(o, hub.view(name), states)
+	}
+	if eager := slices.DeleteFunc(slices.Clone(servers), func(s *serverView) bool { return s.config.lazy || s.upstream.remote != nil }); len(eager) >= 5 {
+		report.Notes = append(report.Notes, fmt.Sprintf(`%d local servers start with jsmcp. With "jsmcp": {"lazy": true}, each starts at its first call.`, len(eager)))
 	}
 	if err := confinement(ctx); err != nil && runtime.GOOS == "linux" {
 		report.Notes = append(report.Notes, fmt.Sprintf("Scripts run without the seccomp filter: %v.", err))
@@ -105,6 +109,16 @@ func (report *checkReport) checkServers(ctx context.Context, o *options, c *conf
 		}
 	}
 	return nil
+}
+
+func (report *checkReport) noteOffers(server *serverConfig, capabilities object) {
+	note := func(kind string, isOn bool) {
+		if offered := capabilities.child(kind) != nil; offered && !isOn {
+			report.Notes = append(report.Notes, fmt.Sprintf(`%s offers %s, which are off. To read them from scripts, set its %[2]q to true.`, server.name, kind))
+		}
+	}
+	note("resources", server.launch.resources)
+	note("prompts", server.launch.prompts)
 }
 
 // checkRules warns of rules that fit no tool, and tells an owner who has none what that means.
@@ -159,7 +173,7 @@ func checkCall(ctx context.Context, o *options) error {
 	}
 	defer hub.shutDown()
 	call := &gatedCall{server: serverName, tool: toolName, args: encode(json.RawMessage(o.args))}
-	by, err := hub.gateFor(sc, &session{}).dryRun(ctx, call)
+	by, err := hub.gateFor(sc, hub.visit(ctx, sc, nil).session).dryRun(ctx, call)
 	report := callReport{Decision: verdictDeny}
 	if _, denied := errors.AsType[denial](err); by != nil {
 		report = callReport{Decision: by.then, Line: by.line, Reason: by.reason}
@@ -231,6 +245,7 @@ func awaitStarts(ctx context.Context, servers []*serverView) []*upstreamState {
 	states := make([]*upstreamState, len(servers))
 	var starting sync.WaitGroup
 	for i, server := range servers {
+		server.upstream.hold()
 		starting.Go(func() { states[i] = server.upstream.settled(ctx) })
 	}
 	done, began := whenDone(starting.Wait), time.Now()
@@ -239,7 +254,7 @@ func awaitStarts(ctx context.Context, servers []*serverView) []*upstreamState {
 	for !closedWithin(done, 250*time.Millisecond) {
 		var slow []string
 		for _, server := range servers {
-			if s := server.upstream.state.Load(); s.phase == phaseStarting && s.attempt == 1 {
+			if s := server.upstream.state.Load(); s.phase == phaseStarting && s.err == nil {
 				slow = append(slow, server.config.name)
 			}
 		}

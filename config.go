@@ -83,6 +83,8 @@ type serverConfig struct {
 	enabled     bool
 	timeout     time.Duration
 	naming      naming
+	lazy        bool
+	idleStop    time.Duration // 0 for never
 	launch      launch
 }
 
@@ -117,6 +119,11 @@ type launch struct {
 	transport transportKind
 	protocol  protocolChoice
 	findings
+
+	perSession         bool
+	roots              []string // absolute; nil for none
+	hostRoots          bool
+	resources, prompts bool
 
 	argv []string
 	env  map[string]string
@@ -188,6 +195,7 @@ type limits struct {
 	jobMs             int
 	resume            int
 	approvalMs        int
+	instances         int // of one per_session server
 }
 
 var defaultLimits = limits{
@@ -202,6 +210,7 @@ var defaultLimits = limits{
 	jobMs:             60 * 60_000,
 	resume:            32 * megabyte,
 	approvalMs:        900_000,
+	instances:         16,
 }
 
 var errNoConfig = errors.New("there is no config file")

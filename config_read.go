@@ -43,6 +43,7 @@ type configReader struct {
 	byName   map[string]*serverConfig // under both spellings
 	launch   *launch                  // of the server being read
 	patterns int
+	lazy     bool                   // the servers' default
 	withheld map[*serverConfig]bool // by a host's list, so that no preset turns them on
 }
 
@@ -262,6 +263,7 @@ func (r *configReader) readSettings(settings *section) {
 	r.results = r.choice(settings.take("results"), "auto", "text", "both")
 	r.askInTerminal = r.choice(settings.take("ask_in"), "auto", "terminal") == "terminal"
 	r.saveScripts = r.boolean(settings.take("save_scripts"), false)
+	r.as("warning", func() { r.lazy = r.boolean(settings.take("lazy"), false) })
 	r.readAudit(settings.take("audit"))
 	r.readLimits(r.section(settings.take("limits")))
 }
@@ -322,6 +324,7 @@ func (r *configReader) readLimits(given *section) {
 		{"jobs", &r.limits.jobs, 1, 1, most},
 		{"job_minutes", &r.limits.jobMs, 60_000, 1, most},
 		{"resume_mb", &r.limits.resume, megabyte, 0, most},
+		{"instances", &r.limits.instances, 1, 1, most},
 		{"approval_s", &r.limits.approvalMs, 1000, 1, most},
 	} {
 		if n := given.take(limit.key); n.isSet() {
@@ -372,7 +375,28 @@ func (r *configReader) readServer(n *node) {
 	}
 	r.readNaming(fields, &s.naming)
 	r.readLaunch(n, fields)
+	r.as("warning", func() { r.readUse(fields, s) }) // Other hosts have keys of these names, in other shapes.
 	r.reportUnknown(fields)
+}
+
+// readUse reads when a server runs, and what it is offered and asked for.
+func (r *configReader) readUse(fields *section, s *serverConfig) {
+	s.lazy, s.launch.perSession = r.boolean(fields.take("lazy"), r.lazy), r.boolean(fields.take("per_session"), false)
+	s.launch.resources, s.launch.prompts = r.boolean(fields.take("resources"), false), r.boolean(fields.take("prompts"), false)
+	if n := fields.take("idle_stop_s"); n.isSet() {
+		s.idleStop = time.Duration(r.integer(n, 0, math.MaxInt32)) * time.Second
+	}
+	roots := fields.take("roots")
+	for _, item := range roots.items() {
+		switch folder := expandHome(r.text(item)); {
+		case folder == "host" && len(roots.items()) == 1:
+			s.launch.hostRoots = true
+		case filepath.IsAbs(folder):
+			s.launch.roots = append(s.launch.roots, filepath.Clean(folder))
+		default:
+			r.errorf(item.line, `%q takes "host", or a list of folders by their absolute paths; this item is left out`, roots.key)
+		}
+	}
 }
 
 func (r *configReader) readTimeout(server, n *node) time.Duration {

@@ -29,6 +29,8 @@ type connection struct {
 	meta          json.RawMessage // of modern requests; set by establish
 	first         listRead        // set by establish
 	probeAnswered atomic.Bool
+	rootsRead     chan struct{}                   // wakes whoever waits for the server to ask for its roots
+	doubt         atomic.Pointer[<-chan struct{}] // closed once a ping that followed a timeout is answered
 
 	mu        sync.Mutex
 	lastToken int64
@@ -36,7 +38,7 @@ type connection struct {
 }
 
 func newConnection(e *endpoint) *connection {
-	c := &connection{calls: map[int64]*toolCall{}}
+	c := &connection{calls: map[int64]*toolCall{}, rootsRead: make(chan struct{}, 1)}
 	c.link = newLink(e, c.handle)
 	return c
 }
@@ -61,6 +63,7 @@ func (c *connection) establish(ctx context.Context, open opening) (err error) {
 		c.keepListening(listen)
 		closedWithin(c.listening, 250*time.Millisecond) // Some servers send no header until they have an event.
 	}
+	c.awaitRootsRead()
 	c.first, err = c.listTools(ctx)
 	c.listed.Store(true)
 	return err
@@ -89,6 +92,37 @@ func (c *connection) ping(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// suspect pings the server until it answers.
+func (c *connection) suspect() {
+	if asking := c.doubt.Load(); asking == nil || isClosed(*asking) {
+		c.doubt.Store(new(whenDone(func() {
+			for c.ping(c.usable) != nil && pause(c.usable, time.Second) {
+			}
+		})))
+	}
+}
+
+// isSilent gives a ping that is under way a moment.
+func (c *connection) isSilent(patience time.Duration) bool {
+	asking := c.doubt.Load()
+	return asking != nil && !isClosed(*asking) && !closedWithin(*asking, patience)
+}
+
+// rootsChanged has a legacy server read its roots again. A modern one asks within each call.
+func (c *connection) rootsChanged(ctx context.Context) {
+	closedWithin(c.rootsRead, 0)
+	if !c.isModern() && c.peer.notify(ctx, methodRootsChanged, nil) == nil {
+		c.awaitRootsRead()
+	}
+}
+
+// awaitRootsRead holds calls back for a moment, as servers apply roots in the background and acknowledge nothing.
+func (c *connection) awaitRootsRead() {
+	if c.roots.Load() != nil && !c.isModern() && closedWithin(c.rootsRead, 500*time.Millisecond) {
+		time.Sleep(100 * time.Millisecond)
+	}
 }
 
 // ask is a request that notices a session which the server has forgotten. Few say
@@ -141,8 +175,43 @@ func (c *connection) isBusy() bool {
 	return len(c.calls) > 0
 }
 
-// callTool makes one call, through as many rounds as the server asks for.
-func (c *connection) callTool(ctx context.Context, call *toolCall) (object, error) {
+// callTool makes one call. For an offered tool, it passes on only the arguments that the tool names.
+func (c *connection) callTool(ctx context.Context, call *toolCall) (_ object, err error) {
+	if call.tool.method == "" {
+		return c.request(ctx, call, methodCallTool, object{{"name", quote(call.tool.name)}, {"arguments", call.args}})
+	}
+	var value object
+	gather := func(key, method string, arguments ...string) {
+		params := slices.DeleteFunc(asObject(call.args), func(arg field) bool { return !slices.Contains(arguments, arg.key) })
+		var items []json.RawMessage
+		failure := c.eachPage(params, func(params object) (object, error) { return c.request(ctx, call, method, params) }, func(page object) {
+			items = slices.AppendSeq(items, elements(page.get(key)))
+		})
+		if method != methodListTemplates || !hasCode(failure, codeMethodNotFound) {
+			err = failure
+		}
+		value = append(value, field{key, arrayOf(items...)})
+	}
+	switch method := call.tool.method; method {
+	case methodListResources:
+		if gather("resources", method); err == nil {
+			gather("resourceTemplates", methodListTemplates)
+		}
+	case methodReadResource:
+		gather("contents", method, "uri")
+	case methodListPrompts:
+		gather("prompts", method)
+	case methodGetPrompt:
+		gather("messages", method, "name", "arguments")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return object{{"content", arrayOf()}, {"structuredContent", value.json()}}, nil
+}
+
+// request goes through as many rounds as the server asks for.
+func (c *connection) request(ctx context.Context, call *toolCall, method string, params object) (object, error) {
 	call.begun = new(atomic.Bool)
 	c.mu.Lock()
 	c.lastToken++
@@ -155,7 +224,7 @@ func (c *connection) callTool(ctx context.Context, call *toolCall) (object, erro
 		c.mu.Unlock()
 	}()
 
-	params := c.withMeta(object{{"name", quote(call.tool.name)}, {"arguments", call.args}})
+	params = c.withMeta(params)
 	if call.caller.progress != nil {
 		params = params.with("_meta", params.child("_meta").with("progressToken", integer(token)).json())
 	}
@@ -174,7 +243,7 @@ func (c *connection) callTool(ctx context.Context, call *toolCall) (object, erro
 		return err
 	}
 
-	result, err := c.ask(ctx, via, methodCallTool, params)
+	result, err := c.ask(ctx, via, method, params)
 	for round := 1; err == nil && result.text("resultType") == "input_required"; round++ {
 		if round > maxInputRounds {
 			return nil, rpcErrorf(0, "the server asked for more input %d times without giving a result", maxInputRounds)
@@ -183,7 +252,7 @@ func (c *connection) callTool(ctx context.Context, call *toolCall) (object, erro
 		if again, err = c.withInput(ctx, call, params, result); err != nil {
 			return nil, err
 		}
-		result, err = c.peer.callVia(ctx, via, methodCallTool, again)
+		result, err = c.peer.callVia(ctx, via, method, again)
 		if wasNotSent(err) || hasCode(err, codeHeaderMismatch) {
 			return nil, errors.New(err.Error()) // The first round did run, so the call must not start over.
 		}
@@ -199,10 +268,14 @@ func (c *connection) withInput(ctx context.Context, call *toolCall, params, aske
 	var answers object
 	for _, entry := range asked.child("inputRequests") {
 		input := asObject(entry.value)
-		if method := input.text("method"); method != methodElicit {
+		switch method := input.text("method"); {
+		case method == methodElicit:
+			answers = append(answers, field{entry.key, c.elicit(ctx, call.caller, input.child("params")).json()})
+		case method == methodListRoots && c.roots.Load() != nil:
+			answers = append(answers, field{entry.key, c.roots.Load().json()})
+		default:
 			return nil, rpcErrorf(0, "the server asked for %q, which jsmcp does not provide", shorten(method, 100))
 		}
-		answers = append(answers, field{entry.key, c.elicit(ctx, call.caller, input.child("params")).json()})
 	}
 	state := asked.get("requestState")
 	if answers == nil && isAbsent(state) {
@@ -235,6 +308,9 @@ func greetingOf(version string, result object) greeting {
 
 func (c *connection) ownCapabilities() json.RawMessage {
 	capabilities := object{{"elicitation", object{}.json()}}
+	if c.roots.Load() != nil {
+		capabilities = capabilities.with("roots", object{{"listChanged", encode(c.launch.hostRoots)}}.json())
+	}
 	if c.remote != nil && c.remote.extensions() != nil {
 		capabilities = capabilities.with("extensions", c.remote.extensions().json())
 	}
@@ -422,18 +498,11 @@ func (c *connection) listTools(ctx context.Context) (listRead, error) {
 }
 
 func (c *connection) readPages(ctx context.Context) (listRead, error) {
-	l := listRead{began: time.Now(), changes: c.changes.Load()}
-	names, cursors, size := map[string]bool{}, map[string]bool{}, 0
-	for params := (object{}); len(cursors) < maxListPages; {
-		page, err := c.ask(ctx, c.peer.send, methodListTools, c.withMeta(params))
-		if wasRefused(err) && string(params.get("cursor")) == `""` {
-			break // An empty cursor is a real one, but some servers mean "no more" by it.
-		} else if err != nil {
-			return l, err
-		}
-		if size += page.size(); size > c.limit {
-			return l, &tooLargeError{limit: c.limit}
-		}
+	l, names := listRead{began: time.Now(), changes: c.changes.Load()}, map[string]bool{}
+	fetch := func(params object) (object, error) {
+		return c.ask(ctx, c.peer.send, methodListTools, c.withMeta(params))
+	}
+	err := c.eachPage(object{}, fetch, func(page object) {
 		ttl, _ := strconv.ParseFloat(string(page.get("ttlMs")), 64)
 		if expires := time.Now().Add(time.Duration(min(max(ttl, 0), 1e12)) * time.Millisecond); l.expires.IsZero() || expires.Before(l.expires) {
 			l.expires = expires
@@ -447,14 +516,29 @@ func (c *connection) readPages(ctx context.Context) (listRead, error) {
 				l.tools = append(l.tools, t)
 			}
 		}
+	})
+	return l, err
+}
+
+// eachPage follows cursors until one is missing or comes again.
+func (c *connection) eachPage(params object, fetch func(object) (object, error), take func(page object)) error {
+	for cursors, size := map[string]bool{}, 0; len(cursors) < maxListPages; {
+		page, err := fetch(params)
+		if wasRefused(err) && string(params.get("cursor")) == `""` {
+			return nil // An empty cursor is a real one, but some servers mean "no more" by it.
+		} else if err != nil {
+			return err
+		} else if size += page.size(); size > c.limit {
+			return &tooLargeError{limit: c.limit}
+		}
+		take(page)
 		cursor := page.get("nextCursor")
 		if isAbsent(cursor) || cursors[string(cursor)] {
-			break
+			return nil
 		}
-		cursors[string(cursor)] = true
-		params = object{{"cursor", cursor}}
+		cursors[string(cursor)], params = true, params.with("cursor", cursor)
 	}
-	return l, nil
+	return fmt.Errorf("the list has more than %d pages", maxListPages)
 }
 
 func (c *connection) readTool(entry object) (*tool, error) {
@@ -508,6 +592,11 @@ func (c *connection) handle(r *request) {
 	case !r.isRequest():
 	case r.method == methodPing:
 		go r.reply(object{}, nil)
+	case r.method == methodListRoots && c.roots.Load() != nil:
+		go func() {
+			r.reply(*c.roots.Load(), nil)
+			wake(c.rootsRead)
+		}()
 	case r.method == methodElicit:
 		asked := c.callerBehind(r)
 		go func() { r.reply(c.elicit(r.ctx, asked, r.params), nil) }()

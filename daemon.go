@@ -199,6 +199,8 @@ func (d *daemon) serveRestart(w http.ResponseWriter, r *http.Request, _ scope) e
 	if view.upstream == nil {
 		return fmt.Errorf("%s is in no preset that this daemon serves", server.name)
 	}
+	view.upstream.hold()
+	defer view.upstream.release()
 	writeJSON(w, http.StatusOK, encode(view.statusIn(view.upstream.settled(r.Context()))))
 	return nil
 }

@@ -36,7 +36,7 @@ const (
 // From a worker to the parent, only between methodRun and its answer.
 const (
 	// methodCatalog is a request for {server}'s tools, answered with a
-	// scriptCatalog. It waits for a server that is starting.
+	// scriptCatalog. It waits for a server that is starting, and with live: true starts an idle one.
 	methodCatalog = "catalog"
 
 	// methodCall is a request to call a tool.
@@ -66,6 +66,7 @@ type scriptCatalog struct {
 	Tools   []string          `json:"tools"`
 	Aliases map[string]string `json:"aliases,omitempty"` // from alias to name
 	Down    string            `json:"down,omitempty"`    // why no tools are known
+	Idle    bool              `json:"idle,omitempty"`    // the server is not running, and may have more by now
 }
 
 // A scriptFailure says why a script failed, and where if that is known.

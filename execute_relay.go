@@ -112,7 +112,7 @@ func (r *relay) handle(req *request) {
 	case methodCall:
 		r.queue(req)
 	case methodCatalog:
-		go func() { req.reply(r.gate.catalog(r.ctx, req.params.text("server"))) }()
+		go func() { req.reply(r.gate.catalog(r.ctx, req.params.text("server"), req.params.isTrue("live"))) }()
 	case methodStored:
 		go func() { req.reply(r.storedValue(req.params.text("name"))) }()
 	default:
@@ -456,7 +456,7 @@ func (r *relay) runParams() object {
 	var servers object
 	for _, server := range r.gate.view().servers {
 		var number int64
-		if s := server.upstream.state.Load(); s.satisfies(needScript) {
+		if s := server.upstream.ownFor(r.gate.session).state.Load(); s.phase == phaseReady && s.satisfies(needScript) {
 			_, number = server.catalog(s.list)
 		}
 		servers = append(servers, field{server.config.name, integer(number)})

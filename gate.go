@@ -48,7 +48,14 @@ type gatedCall struct {
 	commit func() error // runs just before the call goes out, and may stop it
 	sent   func()       // runs when the script's next call to this server may follow
 
-	to target // set by the gate, once the tool is known
+	to   target      // set by the gate, once the tool is known
+	held []*upstream // kept from going idle until the call ends
+}
+
+func (call *gatedCall) release() {
+	for _, u := range call.held {
+		u.release()
+	}
 }
 
 // A target is a tool of the preset, on a live connection.
@@ -74,7 +81,8 @@ type denial struct{ error }
 
 // pass makes one call, if it may be made.
 func (g *gate) pass(ctx context.Context, call *gatedCall) (object, error) {
-	if err := g.resolve(ctx, call, needCall); err != nil {
+	defer call.release()
+	if err := g.resolve(ctx, call); err != nil {
 		return nil, g.stop(call, nil, err)
 	}
 	print, err := checkArguments(call)
@@ -144,33 +152,53 @@ func (g *gate) write(line auditLine) error {
 }
 
 // reach finds a server of the preset and waits for it, anew if a reload came meanwhile.
-func (g *gate) reach(name string, wait func(*upstream) *upstreamState) (*presetView, *serverView, *upstreamState, error) {
+func (g *gate) reach(name string, wait func(*upstream) (*upstreamState, error)) (*presetView, *serverView, *upstreamState, error) {
 	for {
 		view := g.view()
 		server, err := view.server(name)
 		if err != nil {
 			return nil, nil, nil, denial{err}
 		}
-		if state := wait(server.upstream); g.view() == view {
-			return view, server, state, nil
+		if state, err := wait(server.upstream); g.view() == view {
+			return view, server, state, err
 		}
 	}
 }
 
-// catalog names the tools that a script may call on one server.
-func (g *gate) catalog(ctx context.Context, name string) (object, error) {
-	_, server, s, err := g.reach(name, func(u *upstream) *upstreamState {
-		// A server that is down keeps its last tools. Calling one restarts it.
-		if s := u.state.Load(); s.phase == phaseDown && s.list != nil {
-			return s
-		}
-		return u.await(ctx, needScript)
-	})
+// awaitLive starts the session's server if it is idle, and holds it for the call.
+func (g *gate) awaitLive(ctx context.Context, call *gatedCall, u *upstream) (*upstreamState, error) {
+	u, err := u.holdFor(g.session)
 	if err != nil {
 		return nil, err
 	}
+	call.held = append(call.held, u)
+	changed := u.setRoots(g.session.roots.Load())
+	if s := u.state.Load(); changed && s.phase != phaseIdle {
+		if s = u.await(ctx, needCall); s.phase == phaseReady {
+			s.conn.rootsChanged(ctx)
+		}
+	}
+	return u.await(ctx, needCall), nil
+}
+
+// catalog names the tools that a script may call on one server. Unless live is set, an idle one stays so.
+func (g *gate) catalog(ctx context.Context, name string, live bool) (object, error) {
+	use := &gatedCall{}
+	defer use.release()
+	_, server, s, err := g.reach(name, func(u *upstream) (*upstreamState, error) {
+		switch s := u.ownFor(g.session).state.Load(); {
+		case live || s.phase == phaseStarting && u.turns == nil:
+			return g.awaitLive(ctx, use, u)
+		case s.phase == phaseDown && s.list != nil: // It keeps its last tools. Calling one restarts it.
+			return s, nil
+		}
+		return u.ownFor(g.session).await(ctx, needScript), nil
+	})
+	if err != nil {
+		return objectOf(scriptCatalog{Tools: []string{}, Down: err.Error()}), nil
+	}
 	seen, number := server.catalog(s.list)
-	answer := scriptCatalog{Number: number, Tools: []string{}, Aliases: map[string]string{}}
+	answer := scriptCatalog{Number: number, Tools: []string{}, Aliases: map[string]string{}, Idle: s.phase == phaseIdle}
 	for _, t := range seen.tools {
 		answer.Tools = append(answer.Tools, t.name)
 		if t.alias != "" {
@@ -184,8 +212,8 @@ func (g *gate) catalog(ctx context.Context, name string) (object, error) {
 }
 
 // resolve finds the tool in the live list of the connection that would take the call.
-func (g *gate) resolve(ctx context.Context, call *gatedCall, n need) error {
-	view, server, s, err := g.reach(call.server, func(u *upstream) *upstreamState { return u.await(ctx, n) })
+func (g *gate) resolve(ctx context.Context, call *gatedCall) error {
+	view, server, s, err := g.reach(call.server, func(u *upstream) (*upstreamState, error) { return g.awaitLive(ctx, call, u) })
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
 	}
@@ -277,14 +305,14 @@ func (g *gate) decide(ctx context.Context, call *gatedCall) (*rule, error) {
 	if err := g.people.approve(ctx, g.session, grantedTool{g.scope.preset, call.to.subject}, asked, call.alike); err != nil {
 		return by, fmt.Errorf("%s needs the user's approval, and was not sent: %w", call.name(), err)
 	}
-	denier, err := g.confirm(ctx, call, needCall, true)
+	denier, err := g.confirm(ctx, call, true)
 	return cmp.Or(denier, by), err
 }
 
 // confirm follows any wait: the tool must be the one decided on, and no rule may have turned against the call.
-func (g *gate) confirm(ctx context.Context, call *gatedCall, n need, approved bool) (denier *rule, _ error) {
+func (g *gate) confirm(ctx context.Context, call *gatedCall, approved bool) (denier *rule, _ error) {
 	decided := call.to.subject
-	if err := g.resolve(ctx, call, n); err != nil {
+	if err := g.resolve(ctx, call); err != nil {
 		return nil, err
 	}
 	by, err := g.judge(call)
@@ -299,7 +327,7 @@ func (g *gate) confirm(ctx context.Context, call *gatedCall, n need, approved bo
 
 // send tries again only what provably did not run.
 func (g *gate) send(ctx context.Context, call *gatedCall, approved bool) (object, error) {
-	for n, tries := needCall, 1; ; tries++ {
+	for tries := 1; ; tries++ {
 		if err := call.commit(); err != nil {
 			return nil, unsent(err)
 		}
@@ -311,11 +339,13 @@ func (g *gate) send(ctx context.Context, call *gatedCall, approved bool) (object
 		case tries < 3 && wasNotSent(err) && to.conn.usable.Err() != nil && !needsLogin(err):
 		case tries < 2 && to.conn.isModern() && hasCode(err, codeHeaderMismatch):
 			to.conn.changes.Add(1) // The tool's schema may ask for other headers by now.
-			n = needScript
 		default:
+			if ctx.Err() != nil && !wasNotSent(err) {
+				to.conn.suspect()
+			}
 			return nil, maskError(err, to.upstream.secrets)
 		}
-		if _, err := g.confirm(ctx, call, n, approved); err != nil {
+		if _, err := g.confirm(ctx, call, approved); err != nil {
 			return nil, unsent(err)
 		}
 	}
@@ -350,11 +380,12 @@ func maskFailure(result object, secrets *masker) object {
 
 // dryRun returns the rule that would decide a call, and why it would not go out. It sends nothing.
 func (g *gate) dryRun(ctx context.Context, call *gatedCall) (*rule, error) {
+	defer call.release()
 	var known scriptCatalog
-	answer, _ := g.catalog(ctx, call.server)
+	answer, _ := g.catalog(ctx, call.server, true)
 	answer.decode(&known)
 	call.tool = cmp.Or(known.Aliases[call.tool], call.tool)
-	if err := g.resolve(ctx, call, needCall); err != nil {
+	if err := g.resolve(ctx, call); err != nil {
 		return nil, err
 	}
 	if _, err := checkArguments(call); err != nil {

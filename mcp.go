@@ -6,6 +6,8 @@ package main
 import (
 	"encoding/base64"
 	"encoding/json"
+	"net/url"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -42,17 +44,24 @@ func isUsableVersion(v string) bool {
 }
 
 const (
-	methodInitialize   = "initialize"
-	methodInitialized  = "notifications/initialized"
-	methodPing         = "ping"
-	methodDiscover     = "server/discover"
-	methodListTools    = "tools/list"
-	methodCallTool     = "tools/call"
-	methodToolsChanged = "notifications/tools/list_changed"
-	methodProgress     = "notifications/progress"
-	methodElicit       = "elicitation/create"
-	methodListen       = "subscriptions/listen"
-	methodAcknowledged = "notifications/subscriptions/acknowledged"
+	methodInitialize    = "initialize"
+	methodInitialized   = "notifications/initialized"
+	methodPing          = "ping"
+	methodDiscover      = "server/discover"
+	methodListTools     = "tools/list"
+	methodCallTool      = "tools/call"
+	methodToolsChanged  = "notifications/tools/list_changed"
+	methodProgress      = "notifications/progress"
+	methodElicit        = "elicitation/create"
+	methodListRoots     = "roots/list"
+	methodRootsChanged  = "notifications/roots/list_changed"
+	methodListResources = "resources/list"
+	methodListTemplates = "resources/templates/list"
+	methodReadResource  = "resources/read"
+	methodListPrompts   = "prompts/list"
+	methodGetPrompt     = "prompts/get"
+	methodListen        = "subscriptions/listen"
+	methodAcknowledged  = "notifications/subscriptions/acknowledged"
 )
 
 // Keys of _meta in the modern era.
@@ -104,6 +113,47 @@ type tool struct {
 	annotations  json.RawMessage
 	needsTask    bool          // it can only run as a task, which jsmcp does not speak
 	headerParams []headerParam // arguments that modern HTTP repeats in headers
+	method       string        // set if the tool is jsmcp's, and stands for this request
+}
+
+// offeredTools put a server's resources or prompts behind tools, so that presets and rules cover them.
+func offeredTools(resources, prompts bool) (tools []*tool) {
+	add := func(name, method, description, arguments, required, results string) {
+		tools = append(tools, &tool{
+			name: name, method: method, description: description, annotations: []byte(`{"readOnlyHint":true}`),
+			inputSchema:  []byte(`{"type":"object","properties":{` + arguments + `},"required":[` + required + `]}`),
+			outputSchema: []byte(`{"type":"object","properties":{` + results + `}}`),
+		})
+	}
+	listOf := func(name string, texts ...string) string {
+		var properties object
+		for _, text := range texts {
+			properties = append(properties, field{text, []byte(`{"type":"string"}`)})
+		}
+		return `"` + name + `":{"type":"array","items":{"type":"object","properties":` + string(properties.json()) + `}}`
+	}
+	if resources {
+		add("list_resources", methodListResources, "Lists this server's resources, and the templates for the URIs of more.", "", "",
+			listOf("resources", "uri", "name", "description", "mimeType")+","+listOf("resourceTemplates", "uriTemplate", "name", "description"))
+		add("read_resource", methodReadResource, "Reads a resource. Each content has text, or a blob in base64.", `"uri":{"type":"string"}`, `"uri"`,
+			listOf("contents", "uri", "mimeType", "text", "blob"))
+	}
+	if prompts {
+		add("list_prompts", methodListPrompts, "Lists this server's prompts, each with its arguments.", "", "", `"prompts":{"type":"array"}`)
+		add("get_prompt", methodGetPrompt, "Gets a prompt's messages, each {role, content}.",
+			`"name":{"type":"string"},"arguments":{"type":"object","additionalProperties":{"type":"string"}}`, `"name"`, `"messages":{"type":"array"}`)
+	}
+	return tools
+}
+
+// rootsOf is the answer to roots/list.
+func rootsOf(folders []string) object {
+	var roots []json.RawMessage
+	for _, folder := range folders {
+		uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(folder), "/")}
+		roots = append(roots, object{{"uri", quote(uri.String())}, {"name", quote(filepath.Base(folder))}}.json())
+	}
+	return object{{"roots", arrayOf(roots...)}}
 }
 
 // A headerParam is an argument marked with x-mcp-header.

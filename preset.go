@@ -156,7 +156,10 @@ type toolName struct {
 func (n naming) names(inferred string, tools []*tool) []toolName {
 	names, claims := make([]toolName, len(tools)), map[string][]*toolName{}
 	for i, t := range tools {
-		renamed := n.renamed(t.name, inferred)
+		renamed := t.name
+		if t.method == "" {
+			renamed = n.renamed(t.name, inferred)
+		}
 		names[i] = toolName{own: t.name, renamed: renamed, exposed: renamed, readOnly: asObject(t.annotations).isTrue("readOnlyHint")}
 		claims[renamed] = append(claims[renamed], &names[i])
 	}

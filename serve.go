@@ -195,9 +195,10 @@ type host struct {
 }
 
 type hostTraits struct {
-	version string
-	elicits bool
-	name    string
+	version  string
+	elicits  bool
+	hasRoots bool
+	name     string
 }
 
 // knownHosts cut a result at 40,000 characters or a little more. Those marked
@@ -220,7 +221,7 @@ func newHost(hub *hub, sc scope) *host {
 // traitsOf reads a host's capabilities. Elicitation that names no mode means forms.
 func traitsOf(version string, capabilities, info object) *hostTraits {
 	modes := capabilities.child("elicitation")
-	return &hostTraits{version, modes != nil && (modes.get("form") != nil || modes.get("url") == nil), info.text("name")}
+	return &hostTraits{version, modes != nil && (modes.get("form") != nil || modes.get("url") == nil), capabilities.child("roots") != nil, info.text("name")}
 }
 
 func (h *host) handle(r *request) {
@@ -283,6 +284,11 @@ func (h *host) callTool(r *request, traits *hostTraits) (result object, err erro
 		defer reports.sendTo(r)()
 	}
 
+	if name == toolExecute && traits.hasRoots && r.params.get("requestState") == nil {
+		if question := h.askForRoots(r, modern); question != nil {
+			return question, nil
+		}
+	}
 	if modern && r.params.get("requestState") != nil {
 		result, err = h.hub.jobs.answer(h.hub.visit(r.ctx, h.scope, f), r.params.text("requestState"), r.params.child("inputResponses"))
 	} else {
@@ -292,6 +298,26 @@ func (h *host) callTool(r *request, traits *hostTraits) (result object, err erro
 		result = result.without("structuredContent")
 	}
 	return result, err
+}
+
+// askForRoots comes before each script, if a server is to have the host's. A modern host is asked by the result, and calls again.
+func (h *host) askForRoots(r *request, modern bool) (question object) {
+	if !slices.ContainsFunc(h.hub.view(h.scope.preset).servers, func(s *serverView) bool { return s.config.launch.hostRoots }) {
+		return nil
+	}
+	answer := r.params.child("inputResponses").child("roots")
+	if !modern {
+		brief, cancel := context.WithTimeout(r.ctx, 5*time.Second)
+		defer cancel()
+		answer, _ = r.peer.callVia(brief, r.back, methodListRoots, object{})
+	} else if r.params.get("inputResponses") == nil {
+		request := object{{"method", quote(methodListRoots)}, {"params", object{}.json()}}
+		return object{{"resultType", quote("input_required")}, {"inputRequests", object{{"roots", request.json()}}.json()}}
+	}
+	if roots := answer.get("roots"); kindOf(roots) == '[' && len(roots) < megabyte {
+		h.hub.visit(r.ctx, h.scope, nil).session.roots.Store(&object{{"roots", encode(roots)}})
+	}
+	return nil
 }
 
 // drainGrace is how long work that was taken may go on once no more can come.

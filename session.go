@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -199,6 +200,9 @@ type session struct {
 	shared bool            // by all callers of one key and preset that name no session
 	ctx    context.Context // ends with the session
 	end    func()
+
+	scripts atomic.Int64           // how many run; a job may outlast its session
+	roots   atomic.Pointer[object] // the host's latest answer to roots/list
 
 	mu      sync.Mutex
 	called  []subject // only ever appended to

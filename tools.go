@@ -127,8 +127,15 @@ func (h *hub) upstreamFor(server *serverConfig, c *config, before *upstream, res
 	} else if before != nil {
 		h.retire(before, switched)
 	}
+	var instances *turns
+	if h.isDaemon && server.launch.perSession {
+		instances = newTurns(func() int { return h.limits().instances })
+	} else if h.isDaemon && server.launch.hostRoots {
+		server = new(*server)
+		server.launch.broken = `on a daemon, "roots": "host" needs "per_session": true, as each host has its own`
+	}
 	// An old process may hold a port or a lock that the new one needs.
-	return startUpstream(server, c, h.leaving[server.name])
+	return startUpstream(server, c, instances, h.leaving[server.name])
 }
 
 func (h *hub) retire(u *upstream, after <-chan struct{}) {
@@ -210,7 +217,7 @@ func (h *hub) call(ctx context.Context, sc scope, f *front, tool string, args ob
 	defer h.rest.Reset(restDelay)
 	switch v := h.visit(ctx, sc, f); tool {
 	case toolListServers:
-		return jsonResult(encode(h.listServers(ctx, sc.preset))), nil
+		return jsonResult(encode(h.listServers(v))), nil
 	case toolListTools:
 		return h.listTools(v, args)
 	case toolExecute:
@@ -229,15 +236,15 @@ type serverList struct {
 }
 
 // statesOf asks all servers at once, so that a slow one delays only by its own timeout. One that is named is waited for to the end.
-func statesOf(ctx context.Context, servers []*serverView, named func(*serverConfig) bool) []*upstreamState {
+func statesOf(v visit, servers []*serverView, named func(*serverConfig) bool) []*upstreamState {
 	states := make([]*upstreamState, len(servers))
 	var asking sync.WaitGroup
 	for i, server := range servers {
 		asking.Go(func() {
-			if named(server.config) {
-				states[i] = server.upstream.await(ctx, needListing)
+			if u := server.upstream.ownFor(v.session); named(server.config) {
+				states[i] = u.await(v.ctx, needListing)
 			} else {
-				states[i] = server.upstream.status(ctx)
+				states[i] = u.status(v.ctx)
 			}
 		})
 	}
@@ -245,10 +252,10 @@ func statesOf(ctx context.Context, servers []*serverView, named func(*serverConf
 	return states
 }
 
-func (h *hub) listServers(ctx context.Context, preset string) serverList {
-	servers := h.view(preset).servers
+func (h *hub) listServers(v visit) serverList {
+	servers := h.view(v.scope.preset).servers
 	list := serverList{Servers: []serverStatus{}}
-	for i, s := range statesOf(ctx, servers, func(*serverConfig) bool { return false }) {
+	for i, s := range statesOf(v, servers, func(*serverConfig) bool { return false }) {
 		list.Servers = append(list.Servers, servers[i].statusIn(s))
 	}
 	return list
@@ -268,7 +275,7 @@ func (h *hub) listTools(v visit, args object) (object, error) {
 	} else {
 		servers = []*serverView{server}
 	}
-	for i, s := range statesOf(v.ctx, servers, func(server *serverConfig) bool { return query.names(server.name) }) {
+	for i, s := range statesOf(v, servers, func(server *serverConfig) bool { return query.names(server.name) }) {
 		all.servers = append(all.servers, view.listed(servers[i], s))
 	}
 	if !v.session.shared {
@@ -346,6 +353,7 @@ func (h *hub) begin(v visit, o *order) (_ *job, err error) {
 			return nil, fmt.Errorf("nothing was run: %w", err)
 		}
 	}
+	v.session.scripts.Add(1)
 	h.jobs.start(j, func(awaitTurn func(context.Context) error) ending { return h.see(r, o, awaitTurn) })
 	return j, nil
 }
@@ -357,6 +365,7 @@ func (h *hub) gateFor(sc scope, s *session) *gate {
 // see runs a script to its end, and keeps what it leaves.
 func (h *hub) see(r *relay, o *order, awaitTurn func(context.Context) error) ending {
 	g, began := r.gate, time.Now()
+	defer g.session.scripts.Add(-1)
 	if err := g.write(auditLine{Event: "script", Script: o.script, Resumes: o.resume, Code: o.code}); err != nil {
 		logf("cannot write the audit, so no call will go out: %v", err)
 	}

@@ -28,7 +28,8 @@ type endpoint struct {
 	limit   int    // bytes in one message
 	config  string // the config file's path
 	secrets *masker
-	remote  *remote // nil for a local server
+	remote  *remote                // nil for a local server
+	roots   atomic.Pointer[object] // the answer to roots/list; nil if there are none to offer
 }
 
 func (e *endpoint) log(text string) { logf("[%s] %s", e.name, e.secrets.mask(text)) }

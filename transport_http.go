@@ -6,6 +6,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -301,10 +302,10 @@ func (h *httpLink) post(ctx context.Context, m *message) (*http.Response, error)
 // modernHeader repeats the parts of a request that gateways route by.
 func modernHeader(m *message, call *toolCall) http.Header {
 	header := http.Header{headerVersion: {modernVersion}, headerMethod: {m.method}}
-	if m.method != methodCallTool {
+	if !slices.Contains([]string{methodCallTool, methodReadResource, methodGetPrompt}, m.method) {
 		return header
 	}
-	header.Set(headerName, wrapHeader(call.tool.name))
+	header.Set(headerName, wrapHeader(cmp.Or(m.params.text("name"), m.params.text("uri"))))
 	for _, param := range call.tool.headerParams {
 		value := call.args
 		for _, key := range param.path {

@@ -1,5 +1,5 @@
-// Supervising one server: it is started, watched, restarted and stopped here,
-// and everyone else sees it through immutable snapshots and a preset's view.
+// Supervising one server: it is started, watched, restarted, left idle and
+// stopped here, and everyone else sees it through immutable snapshots.
 
 package main
 
@@ -9,7 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +18,7 @@ import (
 const (
 	minStartLimit  = 60 * time.Second // A first npx run is slow.
 	attemptSpacing = time.Second
+	instanceIdle   = 30 * time.Minute
 )
 
 var errServerStopped = errors.New("the server was stopped")
@@ -28,8 +29,19 @@ type upstream struct {
 	shapes  shapeMemory
 	state   atomic.Pointer[upstreamState]
 	wanted  chan struct{} // asks for a start, or for a fresh list
+	drowsy  chan struct{} // asks whether the server has been unused for long enough
+	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	session *session // set for the instance of one session
+	// turns is set for a server that has an instance for each session. It then runs only to list its tools.
+	turns *turns
+
+	mu        sync.Mutex
+	holders   int // the calls and questions that keep it running
+	lastUsed  time.Time
+	alarm     *time.Timer // wakes drowsy
+	instances map[*session]*upstream
 
 	everHadTools bool // owned by the supervisor
 }
@@ -39,6 +51,7 @@ type phase int
 const (
 	phaseStarting phase = iota
 	phaseReady
+	phaseIdle // it has a list, and starts at its next call
 	phaseDown
 	phaseStopped
 )
@@ -56,32 +69,153 @@ type upstreamState struct {
 	replaced chan struct{} // closed when the next state is published
 }
 
-// A toolList keeps its identity for as long as the server's tools stay the same.
-type toolList struct {
-	tools        []*tool
-	instructions string
-	// prefix is inferred once, so that no tool slips out from under a selector.
-	prefix string
-}
-
-// startUpstream begins once its predecessor is gone, if it has one.
-func startUpstream(server *serverConfig, c *config, predecessorGone <-chan struct{}) *upstream {
-	e := &endpoint{name: server.name, launch: server.launch, limit: c.limits.message, config: c.path, secrets: &masker{}}
-	e.secrets.add(server.launch.secrets...)
+func newUpstream(ctx context.Context, server *serverConfig, e *endpoint) *upstream {
 	if server.launch.transport != transportStdio {
 		e.remote = newRemote(server, e.secrets)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	u := &upstream{endpoint: e, wanted: make(chan struct{}, 1), cancel: cancel}
+	if server.launch.roots != nil || server.launch.hostRoots {
+		e.roots.Store(new(rootsOf(server.launch.roots)))
+	}
+	u := &upstream{endpoint: e, wanted: make(chan struct{}, 1), drowsy: make(chan struct{}, 1), instances: map[*session]*upstream{}}
+	u.ctx, u.cancel = context.WithCancel(ctx)
+	u.alarm = time.AfterFunc(instanceIdle, func() { wake(u.drowsy) })
 	u.server.Store(server)
 	u.state.Store(&upstreamState{attempt: 1, began: time.Now(), replaced: make(chan struct{})})
+	return u
+}
+
+// startUpstream begins once its predecessor is gone, if it has one. instances is nil unless each session is to have its own.
+func startUpstream(server *serverConfig, c *config, instances *turns, predecessorGone <-chan struct{}) *upstream {
+	e := &endpoint{name: server.name, launch: server.launch, limit: c.limits.message, config: c.path, secrets: &masker{}}
+	e.secrets.add(server.launch.secrets...)
+	u := newUpstream(context.Background(), server, e)
+	u.turns = instances
 	u.running.Go(func() {
 		if predecessorGone != nil {
 			<-predecessorGone
 		}
-		u.supervise(ctx)
+		u.supervise()
 	})
 	return u
+}
+
+// ownFor returns a session's instance if it has one, and else u.
+func (u *upstream) ownFor(s *session) *upstream {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return cmp.Or(u.instances[s], u)
+}
+
+// holdFor holds the upstream that takes a session's calls, and returns it.
+func (u *upstream) holdFor(s *session) (*upstream, error) {
+	if u.turns == nil || u.ctx.Err() != nil {
+		u.hold()
+		return u, nil
+	} else if s.shared {
+		return nil, fmt.Errorf("%s runs once for each session (per_session), and this caller has none: add sessionId=NAME to the URL's query", u.name)
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if own := u.instances[s]; own != nil {
+		if own.hold(); own.ctx.Err() == nil {
+			return own, nil
+		}
+	}
+	if u.ctx.Err() != nil {
+		return nil, errServerStopped
+	} else if !u.turns.tryTake(s.id.key) {
+		return nil, fmt.Errorf("%s already runs for %s (jsmcp.limits.instances); try again when one has ended", u.name, plural(u.turns.most(), "session"))
+	}
+	own := newUpstream(u.ctx, u.server.Load(), &endpoint{name: u.name, launch: u.launch, limit: u.limit, config: u.config, secrets: u.secrets})
+	own.session, own.holders, u.instances[s] = s, 1, own
+	own.setRoots(s.roots.Load())
+	own.inherit(u.state.Load().list, phaseStarting)
+	u.running.Go(func() { u.keepInstance(own) })
+	return own, nil
+}
+
+// keepInstance runs an instance until it is idle, or its session and that session's jobs have ended.
+func (u *upstream) keepInstance(own *upstream) {
+	s := own.session
+	defer context.AfterFunc(s.ctx, func() {
+		for s.scripts.Load() > 0 && pause(own.ctx, 50*time.Millisecond) {
+		}
+		own.cancel()
+	})()
+	own.supervise()
+	u.turns.giveBack(s.id.key)
+	own.stop()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.instances[s] == own {
+		delete(u.instances, s)
+	}
+}
+
+// setRoots takes a host's roots, and reports whether they are news to the server.
+func (u *upstream) setRoots(roots *object) bool {
+	return u.launch.hostRoots && roots != nil && !reflect.DeepEqual(u.roots.Swap(roots), roots)
+}
+
+// hold keeps the server from going idle until release.
+func (u *upstream) hold() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.holders++
+}
+
+func (u *upstream) release() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.holders, u.lastUsed = u.holders-1, time.Now()
+	if limit, stops := u.idleLimit(); stops && u.holders == 0 {
+		u.alarm.Reset(limit)
+	}
+}
+
+func (u *upstream) isHeld() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.holders > 0
+}
+
+// idleLimit says how long the server may run unused. It is called with mu held.
+func (u *upstream) idleLimit() (_ time.Duration, stops bool) {
+	switch server := u.server.Load(); {
+	case u.session != nil:
+		return cmp.Or(server.idleStop, instanceIdle), true
+	case u.turns != nil, server.lazy && u.lastUsed.IsZero():
+		return 0, true // It ran for its list alone.
+	default:
+		return server.idleStop, server.idleStop > 0
+	}
+}
+
+// rest makes the server idle if it is due, under the lock, so that whoever holds it later sees so. An instance ends instead.
+func (u *upstream) rest() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	limit, stops := u.idleLimit()
+	left := time.Until(cmp.Or(u.lastUsed, u.state.Load().began).Add(limit))
+	switch {
+	case !stops || u.holders > 0:
+		return false
+	case left > 0:
+		u.alarm.Reset(left)
+		return false
+	case u.session != nil:
+		u.cancel()
+	}
+	u.publish(func(s *upstreamState) { s.phase, s.conn = phaseIdle, nil })
+	return true
+}
+
+// inherit starts from a list that is known already, which may be nil.
+func (u *upstream) inherit(list *toolList, then phase) {
+	if list != nil {
+		u.everHadTools = slices.ContainsFunc(list.tools, func(t *tool) bool { return t.method == "" })
+		u.publish(func(s *upstreamState) { s.phase, s.list = then, list })
+	}
 }
 
 func (u *upstream) timeout() time.Duration { return u.server.Load().timeout }
@@ -91,6 +225,13 @@ func (u *upstream) reconfigure(server *serverConfig) {
 	u.server.Store(server)
 	if list := u.state.Load().list; list != nil {
 		u.checkBlocks(list)
+	}
+	wake(u.drowsy)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, own := range u.instances {
+		own.server.Store(server)
+		wake(own.drowsy)
 	}
 }
 
@@ -103,8 +244,11 @@ func (u *upstream) checkBlocks(list *toolList) {
 
 // stop returns when nothing of the server is left.
 func (u *upstream) stop() {
-	u.cancel()
+	u.mu.Lock()
+	u.cancel() // Under the lock, so that no instance starts later.
+	u.mu.Unlock()
 	u.running.Wait()
+	u.alarm.Stop()
 	if u.remote != nil {
 		u.remote.close()
 	}
@@ -120,31 +264,83 @@ func (u *upstream) publish(change func(*upstreamState)) {
 	close(old.replaced)
 }
 
-func (u *upstream) supervise(ctx context.Context) {
+func (u *upstream) supervise() {
 	defer u.publish(func(s *upstreamState) { s.phase, s.conn, s.err = phaseStopped, nil, errServerStopped })
+	ctx, filled := u.ctx, func() {}
+	if u.server.Load().lazy && u.session == nil {
+		if u.inherit(readCachedList(u.launch), phaseIdle); u.state.Load().list == nil {
+			filled = u.awaitTurnToFill()
+		}
+	}
+	defer filled()
 	d := &dialer{endpoint: u.endpoint, discard: func(c *connection) { u.running.Go(c.close) }}
 	for delay := (backoff{}); ctx.Err() == nil; { // A later reload may have come before the start.
-		stderr, err := u.runOnce(ctx, d)
-		if ctx.Err() != nil {
-			return
+		if u.state.Load().phase != phaseIdle {
+			stderr, err := u.runOnce(ctx, d)
+			if filled(); ctx.Err() != nil {
+				return
+			} else if err == nil {
+				continue
+			}
+			u.stayDown(stderr, err, &delay)
+		} else {
+			u.stayIdle()
 		}
-		last := u.state.Load()
-		if last.err == nil || last.err.Error() != err.Error() {
-			logf("%v", err)
+		if ctx.Err() == nil {
+			u.publish(func(s *upstreamState) { s.phase, s.attempt, s.began = phaseStarting, s.attempt+1, time.Now() })
 		}
-		u.forgetWishes()
-		u.publish(func(s *upstreamState) { s.phase, s.conn, s.err, s.stderr = phaseDown, nil, err, stderr })
-
-		select {
-		case <-time.After(delay.next(last.began)):
-		case <-u.wanted:
-		case <-ctx.Done():
-		}
-		if !pause(ctx, time.Until(last.began.Add(attemptSpacing))) {
-			return
-		}
-		u.publish(func(s *upstreamState) { s.phase, s.attempt, s.began = phaseStarting, s.attempt+1, time.Now() })
 	}
+}
+
+// stayIdle returns when a call wants the server, or a reload has it run always.
+func (u *upstream) stayIdle() {
+	for stops := true; stops && !u.isHeld() && u.ctx.Err() == nil; {
+		select {
+		case <-u.wanted:
+		case <-u.drowsy:
+		case <-u.ctx.Done():
+		}
+		u.mu.Lock()
+		_, stops = u.idleLimit()
+		u.mu.Unlock()
+	}
+}
+
+// stayDown returns when it is time for another attempt.
+func (u *upstream) stayDown(stderr string, err error, delay *backoff) {
+	last := u.state.Load()
+	if last.err == nil || last.err.Error() != err.Error() {
+		logf("%v", err)
+	}
+	u.forgetWishes()
+	u.publish(func(s *upstreamState) { s.phase, s.conn, s.err, s.stderr = phaseDown, nil, err, stderr })
+	select {
+	case <-time.After(delay.next(last.began)):
+	case <-u.wanted:
+	case <-u.ctx.Done():
+	}
+	if pause(u.ctx, time.Until(last.began.Add(attemptSpacing))) && u.session != nil {
+		u.rest()
+	}
+}
+
+// filling has a place for each lazy server that runs only to fill its cache.
+var filling = make(chan struct{}, 4)
+
+// awaitTurnToFill is cut short by a call. A slow starter gives its turn back after its timeout.
+func (u *upstream) awaitTurnToFill() (giveBack func()) {
+	for !u.isHeld() && u.ctx.Err() == nil {
+		select {
+		case filling <- struct{}{}:
+			giveBack = sync.OnceFunc(func() { <-filling })
+			time.AfterFunc(u.timeout(), giveBack)
+			u.publish(func(s *upstreamState) { s.began = time.Now() })
+			return giveBack
+		case <-u.wanted:
+		case <-u.ctx.Done():
+		}
+	}
+	return func() {}
 }
 
 // forgetWishes comes before a new state. Whoever still wants more asks again.
@@ -155,7 +351,7 @@ func (u *upstream) forgetWishes() {
 	}
 }
 
-// runOnce connects, serves until the connection is lost, and says why it ended.
+// runOnce connects, serves until the connection is lost, and says why. With no error, the server is idle.
 func (u *upstream) runOnce(ctx context.Context, d *dialer) (stderr string, _ error) {
 	limit := max(minStartLimit, u.timeout())
 	dialing, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not answer within %v; if it is only slow, raise its \"timeout\"", limit))
@@ -171,8 +367,13 @@ func (u *upstream) runOnce(ctx context.Context, d *dialer) (stderr string, _ err
 		u.adopt(s, c.first)
 	})
 
-	for c.usable.Err() == nil && ctx.Err() == nil {
+	for wake(u.drowsy); c.usable.Err() == nil && ctx.Err() == nil; {
 		select {
+		case <-u.drowsy:
+			if u.rest() {
+				c.close() // Before the next start, as it may hold a port or a lock.
+				return "", nil
+			}
 		case <-u.wanted:
 			u.refresh(ctx, c)
 		case <-c.usable.Done():
@@ -213,7 +414,8 @@ func (u *upstream) refresh(ctx context.Context, c *connection) {
 	u.publish(func(s *upstreamState) {
 		if err != nil {
 			u.log(err.Error())
-			fresh.tools, fresh.expires = s.list.tools, time.Now().Add(10*time.Second)
+			fresh.tools = slices.DeleteFunc(slices.Clone(s.list.tools), func(t *tool) bool { return t.method != "" })
+			fresh.expires = time.Now().Add(10 * time.Second)
 		}
 		u.adopt(s, fresh)
 	})
@@ -227,8 +429,20 @@ func (u *upstream) adopt(s *upstreamState, fresh listRead) {
 	if !u.everHadTools {
 		list.prefix, u.everHadTools = inferPrefix(list.tools), len(list.tools) > 0
 	}
+	server := u.server.Load()
+	for _, offered := range offeredTools(u.launch.resources, u.launch.prompts) {
+		if !slices.ContainsFunc(fresh.tools, func(t *tool) bool {
+			return t.name == offered.name || server.naming.renamed(t.name, list.prefix) == offered.name
+		}) {
+			list.tools = append(list.tools, offered)
+		}
+	}
 	if !reflect.DeepEqual(list, s.list) {
-		s.list = list
+		if s.list = list; server.lazy && u.session == nil {
+			if err := list.cache(u.launch, u.secrets.mask); err != nil {
+				u.log("its tools could not be cached, so it will start with jsmcp next time too: " + err.Error())
+			}
+		}
 		u.checkBlocks(list)
 		for _, reason := range fresh.skipped {
 			u.log("left out: " + reason)
@@ -248,8 +462,11 @@ const (
 	needListing      // as fresh as can be known, which also proves a remote server alive
 )
 
-// satisfies reports whether the server is ready, with a list that is fresh enough.
+// satisfies reports whether the server is ready, with a list that is fresh enough. An idle one's does for all but a call.
 func (s *upstreamState) satisfies(n need) bool {
+	if s.phase == phaseIdle {
+		return n == needScript || n == needListing
+	}
 	if s.phase != phaseReady || s.conn.usable.Err() != nil {
 		return false
 	}
@@ -294,10 +511,11 @@ func (u *upstream) await(ctx context.Context, n need) *upstreamState {
 	}
 }
 
-// settled waits for the attempt under way, and starts no other.
+// settled waits for one attempt: that under way, or an idle server's next. Its caller holds the server.
 func (u *upstream) settled(ctx context.Context) *upstreamState {
 	s := u.state.Load()
-	for ; s.phase == phaseStarting && ctx.Err() == nil; s = u.state.Load() {
+	for ; (s.phase == phaseStarting || s.phase == phaseIdle) && ctx.Err() == nil; s = u.state.Load() {
+		wake(u.wanted)
 		select {
 		case <-s.replaced:
 		case <-ctx.Done():
@@ -314,7 +532,7 @@ func (u *upstream) status(ctx context.Context) *upstreamState {
 	switch {
 	case s.phase == phaseStarting:
 		began = s.began
-	case s.phase == phaseDown && (u.remote == nil || u.remote.loginPending()):
+	case s.phase == phaseDown && (u.remote == nil || u.remote.loginPending()), s.phase == phaseReady && s.conn.isSilent(time.Second):
 		return s
 	}
 	ctx, cancel := context.WithDeadline(ctx, began.Add(u.timeout()))
@@ -341,118 +559,4 @@ func (u *upstream) failure(s *upstreamState) (stderr string, err error) {
 
 func (u *upstream) lostConnection(c *connection) error {
 	return fmt.Errorf("lost the connection to %q: %s", u.name, u.secrets.mask(context.Cause(c.usable).Error()))
-}
-
-type presetView struct {
-	name    string
-	config  *config
-	servers []*serverView
-}
-
-// A serverView is one server as one preset sees it.
-type serverView struct {
-	config   *serverConfig
-	grant    grant
-	upstream *upstream
-
-	mu     sync.Mutex
-	list   *toolList
-	seen   *catalog // computed from list
-	number int64    // names seen, so that a worker can keep it between scripts
-}
-
-var lastCatalogNumber atomic.Int64
-
-// server finds a server by either spelling of its name.
-func (v *presetView) server(name string) (*serverView, error) {
-	for _, server := range v.servers {
-		if server.config.name == name || server.config.key == name {
-			return server, nil
-		}
-	}
-	known := cmp.Or(shorten(strings.Join(v.serverNames(), ", "), 1000), "none")
-	return nil, fmt.Errorf("there is no server %q in the preset %q.%s Its servers: %s", shorten(name, 100), v.name, didYouMean(name, v.serverNames()), known)
-}
-
-func (v *presetView) serverNames() []string {
-	names := make([]string, len(v.servers))
-	for i, server := range v.servers {
-		names[i] = server.config.name
-	}
-	return names
-}
-
-// catalog returns what the preset allows of a list, which may be nil.
-func (v *serverView) catalog(list *toolList) (_ *catalog, number int64) {
-	if list == nil {
-		return &catalog{}, 0
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if list != v.list {
-		v.list, v.number = list, lastCatalogNumber.Add(1)
-		v.seen = exposeTools(v.config.naming, v.grant, list.prefix, list.tools)
-	}
-	return v.seen, v.number
-}
-
-func (v *serverView) subject(t *exposedTool) subject {
-	return subject{v.config.name, v.config.key, t.names}
-}
-
-// instructions name a preset's servers, so that a model knows when to look here.
-func (v *presetView) instructions() string {
-	var servers []string
-	for _, server := range v.servers {
-		entry := server.config.name
-		if about := oneLine(server.config.description); about != "" {
-			entry += " (" + shorten(about, 120) + ")"
-		}
-		servers = append(servers, entry)
-	}
-	if servers == nil {
-		return "This preset has no MCP servers, so execute_code can only compute."
-	}
-	return "The tools of these MCP servers are behind jsmcp: " + strings.Join(servers, ", ") + ". " + generalInstructions
-}
-
-const generalInstructions = "Find tools with list_tools({query}), then call them from one execute_code script."
-
-type serverStatus struct {
-	Name        string       `json:"name"`
-	Description string       `json:"description,omitempty"`
-	OK          bool         `json:"ok,omitempty"`
-	Error       *serverError `json:"error,omitempty"`
-}
-
-type serverError struct {
-	Message  string `json:"message"`
-	Stderr   string `json:"stderr,omitempty"`
-	Starting bool   `json:"starting,omitempty"` // it is slow, and has not failed
-}
-
-func (v *serverView) statusIn(s *upstreamState) serverStatus {
-	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true}
-	if stderr, err := v.upstream.failure(s); err != nil {
-		_, starting := errors.AsType[stillStarting](err)
-		status.OK, status.Error = false, &serverError{err.Error(), stderr, starting}
-	}
-	return status
-}
-
-// listed is a server as list_tools shows it.
-func (v *presetView) listed(server *serverView, s *upstreamState) listedServer {
-	listed := listedServer{
-		name:    server.config.name,
-		learned: func(t *tool) string { return server.upstream.shapes.describe(t.name) },
-		caution: func(t *exposedTool) string { return v.config.rules.caution(v.name, server.subject(t)) },
-	}
-	listed.catalog, _ = server.catalog(s.list)
-	if s.list != nil {
-		listed.instructions = s.list.instructions
-	}
-	if status := server.statusIn(s); status.Error != nil {
-		listed.down, listed.starting = status.Error.Message, status.Error.Starting
-	}
-	return listed
 }

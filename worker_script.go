@@ -371,6 +371,7 @@ type scriptServer struct {
 	key     catalogKey
 	known   *scriptCatalog
 	askedAt time.Time
+	live    bool                  // a name was missed among an idle server's tools
 	members map[string]goja.Value // made or assigned so far; nil where deleted
 }
 
@@ -381,13 +382,13 @@ func (s *script) newServer(key catalogKey) *goja.Object {
 // catalog asks again after a server that was down, as a script may wait for it.
 func (v *scriptServer) catalog() *scriptCatalog {
 	if v.known == nil || v.known.Down != "" && time.Since(v.askedAt) > attemptSpacing {
-		answer := v.ask(methodCatalog, object{{"server", quote(v.key.server)}})
+		answer := v.ask(methodCatalog, object{{"server", quote(v.key.server)}, {"live", encode(v.live)}})
 		v.known, v.askedAt = new(scriptCatalog), time.Now()
 		answer.decode(v.known)
 		if len(v.catalogs) > 4*len(v.servers)+64 {
 			clear(v.catalogs) // Most are out of date by now.
 		}
-		if v.known.Number != 0 && v.known.Down == "" {
+		if v.known.Number != 0 && v.known.Down == "" && !v.known.Idle {
 			v.catalogs[catalogKey{v.key.server, v.known.Number}] = v.known
 		}
 	}
@@ -407,9 +408,13 @@ func (v *scriptServer) Get(name string) goja.Value {
 		return member
 	}
 	tool := v.toolFor(name)
-	// If no tools are known, any name may be one, and a call says why it cannot be made.
-	if v.known.Down != "" && name != "then" && name != "toJSON" && v.vm.NewObject().Get(name) == nil {
-		tool = cmp.Or(tool, name)
+	if tool == "" && name != "then" && name != "toJSON" && v.vm.NewObject().Get(name) == nil {
+		if v.known.Idle && !v.live {
+			v.known, v.live = nil, true
+			return v.Get(name)
+		} else if v.known.Down != "" {
+			tool = name // If no tools are known, any name may be one, and a call says why it cannot be made.
+		}
 	}
 	switch tool {
 	case "":

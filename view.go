@@ -1,0 +1,130 @@
+// A preset's view of its servers: their tools, their status, and how they are listed.
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+type presetView struct {
+	name    string
+	config  *config
+	servers []*serverView
+}
+
+// A serverView is one server as one preset sees it.
+type serverView struct {
+	config   *serverConfig
+	grant    grant
+	upstream *upstream
+
+	mu     sync.Mutex
+	list   *toolList
+	seen   *catalog // computed from list
+	number int64    // names seen, so that a worker can keep it between scripts
+}
+
+var lastCatalogNumber atomic.Int64
+
+// server finds a server by either spelling of its name.
+func (v *presetView) server(name string) (*serverView, error) {
+	for _, server := range v.servers {
+		if server.config.name == name || server.config.key == name {
+			return server, nil
+		}
+	}
+	known := cmp.Or(shorten(strings.Join(v.serverNames(), ", "), 1000), "none")
+	return nil, fmt.Errorf("there is no server %q in the preset %q.%s Its servers: %s", shorten(name, 100), v.name, didYouMean(name, v.serverNames()), known)
+}
+
+func (v *presetView) serverNames() []string {
+	names := make([]string, len(v.servers))
+	for i, server := range v.servers {
+		names[i] = server.config.name
+	}
+	return names
+}
+
+// catalog returns what the preset allows of a list, which may be nil.
+func (v *serverView) catalog(list *toolList) (_ *catalog, number int64) {
+	if list == nil {
+		return &catalog{}, 0
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if list != v.list {
+		v.list, v.number = list, lastCatalogNumber.Add(1)
+		v.seen = exposeTools(v.config.naming, v.grant, list.prefix, list.tools)
+	}
+	return v.seen, v.number
+}
+
+func (v *serverView) subject(t *exposedTool) subject {
+	return subject{v.config.name, v.config.key, t.names}
+}
+
+// instructions name a preset's servers, so that a model knows when to look here.
+func (v *presetView) instructions() string {
+	var servers []string
+	for _, server := range v.servers {
+		entry := server.config.name
+		if about := oneLine(server.config.description); about != "" {
+			entry += " (" + shorten(about, 120) + ")"
+		}
+		servers = append(servers, entry)
+	}
+	if servers == nil {
+		return "This preset has no MCP servers, so execute_code can only compute."
+	}
+	return "The tools of these MCP servers are behind jsmcp: " + strings.Join(servers, ", ") + ". " + generalInstructions
+}
+
+const generalInstructions = "Find tools with list_tools({query}), then call them from one execute_code script."
+
+type serverStatus struct {
+	Name        string       `json:"name"`
+	Description string       `json:"description,omitempty"`
+	OK          bool         `json:"ok,omitempty"`
+	Idle        bool         `json:"idle,omitempty"` // it starts at its next call
+	Error       *serverError `json:"error,omitempty"`
+}
+
+type serverError struct {
+	Message  string `json:"message"`
+	Stderr   string `json:"stderr,omitempty"`
+	Starting bool   `json:"starting,omitempty"` // it is slow, and has not failed
+}
+
+func (v *serverView) statusIn(s *upstreamState) serverStatus {
+	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true, Idle: s.phase == phaseIdle}
+	if stderr, err := v.upstream.failure(s); err != nil {
+		_, starting := errors.AsType[stillStarting](err)
+		status.OK, status.Error = false, &serverError{err.Error(), stderr, starting}
+	} else if s.phase == phaseReady && s.conn.isSilent(0) {
+		message := fmt.Sprintf("%q is not answering: a call timed out, and a ping since has had no answer. It may only be busy; on a daemon, jsmcp restart %s restarts it", v.config.name, v.config.name)
+		status.OK, status.Error = false, &serverError{Message: message, Stderr: s.conn.stderr()}
+	}
+	return status
+}
+
+// listed is a server as list_tools shows it.
+func (v *presetView) listed(server *serverView, s *upstreamState) listedServer {
+	listed := listedServer{
+		name:    server.config.name,
+		learned: func(t *tool) string { return server.upstream.shapes.describe(t.name) },
+		caution: func(t *exposedTool) string { return v.config.rules.caution(v.name, server.subject(t)) },
+	}
+	listed.catalog, _ = server.catalog(s.list)
+	if s.list != nil {
+		listed.instructions = s.list.instructions
+	}
+	if status := server.statusIn(s); status.Error != nil {
+		listed.down, listed.starting = status.Error.Message, status.Error.Starting
+	}
+	return listed
+}
