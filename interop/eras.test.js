@@ -3,21 +3,8 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
-import * as modern from "@modelcontextprotocol/client";
-import * as modernStdio from "@modelcontextprotocol/client/stdio";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
-import { Home, execute, freePort, jsmcp, startServer } from "./harness.js";
+import { Home, eras, execute, freePort, jsmcp, startServer } from "./harness.js";
 
-const eras = {
-  legacy: { Client, Stdio: StdioClientTransport, HTTP: StreamableHTTPClientTransport, elicit: ElicitRequestSchema },
-  modern: {
-    Client: modern.Client, Stdio: modernStdio.StdioClientTransport, HTTP: modern.StreamableHTTPClientTransport,
-    elicit: "elicitation/create", options: { versionNegotiation: { mode: { pin: "2026-07-28" } } },
-  },
-};
 const upstream = [process.execPath, join(import.meta.dirname, "modern-server.js")];
 
 for (const [era, sdk] of Object.entries(eras)) {

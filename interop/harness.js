@@ -7,11 +7,24 @@ import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
+import * as modern from "@modelcontextprotocol/client";
+import * as modernStdio from "@modelcontextprotocol/client/stdio";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
 /** The root of the checkout. */
 export const root = dirname(import.meta.dirname);
+
+/** The official client of each era of the protocol. */
+export const eras = {
+  legacy: { Client, Stdio: StdioClientTransport, HTTP: StreamableHTTPClientTransport, elicit: ElicitRequestSchema },
+  modern: {
+    Client: modern.Client, Stdio: modernStdio.StdioClientTransport, HTTP: modern.StreamableHTTPClientTransport,
+    elicit: "elicitation/create", options: { versionNegotiation: { mode: { pin: "2026-07-28" } } },
+  },
+};
 
 const scratch = realpathSync(mkdtempSync(join(tmpdir(), "jsmcp-interop-")));
 process.on("exit", () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 }));
@@ -87,13 +100,14 @@ export class Home {
   /**
    * Starts jsmcp under the official SDK's client, for the length of a test.
    * @param {import("node:test").TestContext} t
-   * @param {{args?: string[], capabilities?: object}} [options]
+   * @param {{args?: string[], capabilities?: object, era?: keyof eras}} [options]
    * @returns {Promise<Client>}
    */
-  async connect(t, { args = ["run"], capabilities = {} } = {}) {
-    const client = new Client({ name: "interop", version: "1" }, { capabilities });
+  async connect(t, { args = ["run"], capabilities = {}, era = "legacy" } = {}) {
+    const sdk = eras[era];
+    const client = new sdk.Client({ name: "interop", version: "1" }, { capabilities, ...sdk.options });
     t.after(() => client.close());
-    await client.connect(new StdioClientTransport({ command: this.binary, args, env: this.env, cwd: this.dir, stderr: "ignore" }));
+    await client.connect(new sdk.Stdio({ command: this.binary, args, env: this.env, cwd: this.dir, stderr: "ignore" }));
     return client;
   }
 
