@@ -88,20 +88,24 @@ func (q listQuery) names(server string) bool {
 }
 
 // pick returns the tools named and then those found, and notes on what it missed.
-func (q listQuery) pick(all []serverTool) (picked []serverTool, notes []string) {
-	if !q.isNarrow() {
+func (l listing) pick(all []serverTool) (picked []serverTool, notes []string) {
+	if !l.isNarrow() {
 		return all, nil
 	}
-	picked, notes = pickByName(q.tools, all)
-	if q.words != "" {
-		hits := searchTools(q.words, all)
+	picked, notes = pickByName(l.tools, all)
+	if l.words != "" {
+		var indexes []*wordIndex
+		for _, server := range l.servers {
+			indexes = append(indexes, server.index())
+		}
+		hits := searchTools(l.words, append(indexes, indexWords("", l.scripts))...)
 		if hits == nil {
 			wider := ""
-			if q.server != "" {
+			if l.server != "" {
 				wider = ` leave out "server",`
 			}
 			notes = append(notes, fmt.Sprintf("No tool matches %q. Try other words,%s or call list_tools with no arguments for an index.",
-				shorten(q.words, 100), wider))
+				shorten(l.words, 100), wider))
 		}
 		picked = append(picked, hits...)
 	}
@@ -179,6 +183,7 @@ type listedServer struct {
 	down               string // why it has no tools now, or ""
 	starting           bool
 	catalog            *catalog                  // never nil
+	index              func() *wordIndex         // of the catalog
 	caution            func(*exposedTool) string // what the rules may do to its calls, or ""
 	learned            func(*tool) string        // the shape that a tool has returned so far, or ""
 }

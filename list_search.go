@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -21,13 +22,100 @@ type serverTool struct {
 	*exposedTool
 }
 
+// A wordIndex says which tools of one list hold each word.
+type wordIndex struct {
+	tools    []serverTool
+	mentions map[string][]mention // by stem
+	stems    []string             // sorted
+	named    map[string][]int     // by folded name, with and without the server's
+	worth    []float64            // by tool
+}
+
+// A mention is all of one tool's uses of a word.
+type mention struct {
+	tool   int32
+	weight float32
+}
+
+func indexWords(server string, tools []*exposedTool) *wordIndex {
+	index := &wordIndex{mentions: map[string][]mention{}, named: map[string][]int{}}
+	for i, t := range tools {
+		index.tools = append(index.tools, serverTool{server, t})
+		for _, name := range []string{foldName(t.name), foldName(server + t.name)} {
+			index.named[name] = append(index.named[name], i)
+		}
+		index.add(t.name, 3, 2)
+		index.add(server, 1, 1)
+		index.add(titleOf(t.upstream), 0.5, 3)
+		index.add(t.upstream.description, 1, 20)
+		index.add(parameterText(t.upstream.inputSchema), 0.4, 30)
+		worth := 1.0
+		if about := t.upstream.description; strings.Contains(about, "DEPRECATED") || strings.Contains(about, "Deprecated") {
+			worth = 0.7 // Its successor should come first.
+		}
+		index.worth = append(index.worth, worth)
+	}
+	index.stems = slices.Sorted(maps.Keys(index.mentions))
+	return index
+}
+
+// add takes one field of the latest tool.
+func (index *wordIndex) add(text string, weight, usualLength float64) {
+	tool, words := int32(len(index.tools)-1), searchWords(text)
+	weight /= 0.5 + 0.5*float64(len(words))/usualLength
+	for _, word := range words {
+		stem := stemOf(word)
+		if known := index.mentions[stem]; known != nil && known[len(known)-1].tool == tool {
+			known[len(known)-1].weight += float32(weight)
+		} else {
+			index.mentions[strings.Clone(stem)] = append(known, mention{tool, float32(weight)}) // or it would keep its text
+		}
+	}
+}
+
+// strengths says how much each tool is about a term, from 0 to 1.
+func (index *wordIndex) strengths(term string, synonyms []string) []float64 {
+	const shortestPrefix = 4
+	related := slices.Clone(synonyms)
+	if len(term) >= shortestPrefix {
+		first, _ := slices.BinarySearch(index.stems, term[:shortestPrefix])
+		for _, stem := range index.stems[first:] {
+			if !strings.HasPrefix(stem, term[:shortestPrefix]) {
+				break
+			} else if strings.HasPrefix(stem, term) || strings.HasPrefix(term, stem) {
+				related = append(related, stem)
+			}
+		}
+	}
+	related = append(related, term)
+	slices.Sort(related)
+	counts := make([]float64, len(index.tools))
+	for _, stem := range slices.Compact(related) {
+		fit := 0.3
+		if stem == term {
+			fit = 1
+		}
+		for _, m := range index.mentions[stem] {
+			counts[m.tool] += fit * float64(m.weight)
+		}
+	}
+	for i, n := range counts {
+		counts[i] = index.worth[i] * n / (n + 1.2)
+	}
+	return counts
+}
+
 // searchTools returns the best matches, best first. The steps of a task, set
 // apart by commas, take turns, so that no step crowds out another.
-func searchTools(query string, tools []serverTool) (hits []serverTool) {
-	steps := strings.SplitN(query, ",", searchResults)
+func searchTools(query string, indexes ...*wordIndex) (hits []serverTool) {
+	var lists [][]serverTool
+	for _, index := range indexes {
+		lists = append(lists, index.tools)
+	}
+	tools, steps := slices.Concat(lists...), strings.SplitN(query, ",", searchResults)
 	rankings := make([][]serverTool, len(steps))
 	for i, step := range steps {
-		rankings[i] = rankTools(step, tools)
+		rankings[i] = rankTools(step, tools, indexes)
 	}
 	for place := range searchResults {
 		for _, ranking := range rankings {
@@ -39,116 +127,65 @@ func searchTools(query string, tools []serverTool) (hits []serverTool) {
 	return hits
 }
 
-func rankTools(query string, tools []serverTool) []serverTool {
-	matcher := newTermMatcher(query)
-	strengths := make([][]float64, len(tools)) // by tool, then term
-	weights := make([]float64, len(matcher.terms))
-	for i, t := range tools {
-		strengths[i] = matcher.strengths(t)
-		for term, strength := range strengths[i] {
-			weights[term] += min(1, 2*strength)
+// rankTools is given the tools of all the indexes, in their order.
+func rankTools(query string, tools []serverTool, indexes []*wordIndex) (hits []serverTool) {
+	var named []int
+	asked, before := foldName(strings.TrimSpace(query)), 0
+	for _, index := range indexes {
+		for _, i := range index.named[asked] {
+			named = append(named, before+i)
 		}
+		before += len(index.tools)
 	}
-	for term, holders := range weights { // A rare word says more.
-		weights[term] = math.Log(1 + (float64(len(tools))+1)/(holders+0.5))
+	terms := termsOf(query)
+	strengths, weights := make([][]float64, len(terms)), make([]float64, len(terms)) // by term, then tool
+	for i, term := range terms {
+		synonyms, holders := synonymsOf(term), 0.0
+		strengths[i] = make([]float64, 0, len(tools))
+		for _, index := range indexes {
+			strengths[i] = append(strengths[i], index.strengths(term, synonyms)...)
+		}
+		for _, strength := range strengths[i] {
+			holders += min(1, 2*strength)
+		}
+		weights[i] = math.Log(1 + (float64(len(tools))+1)/(holders+0.5)) // A rare word says more.
 	}
 
-	asked := foldName(strings.TrimSpace(query))
-	named := make([]bool, len(tools))
-	for i, t := range tools {
-		named[i] = asked == foldName(t.name) || asked == foldName(t.server+t.name)
-	}
-	var hits []serverTool
-	for len(hits) < searchResults {
-		best, bestScore := -1, 0.0
-		for i := range tools {
-			score := 0.0
-			for term, strength := range strengths[i] {
-				score += weights[term] * strength
-			}
-			if named[i] {
-				score = math.Inf(1)
-			}
-			if score > bestScore {
-				best, bestScore = i, score
+	for scores := make([]float64, len(tools)); len(hits) < min(searchResults, len(tools)); clear(scores) {
+		for term, weight := range weights {
+			for i, strength := range strengths[term] {
+				scores[i] += weight * strength
 			}
 		}
-		if best < 0 {
+		for _, i := range named {
+			scores[i] = math.Inf(1)
+		}
+		best := 0
+		for i, score := range scores {
+			if score > scores[best] {
+				best = i
+			}
+		}
+		if scores[best] == 0 {
 			break
 		}
 		// Words already served count for less, so that each part of a task gets its tool.
-		for term, strength := range strengths[best] {
-			weights[term] *= 1 - strength/4
+		for term := range weights {
+			weights[term] *= 1 - strengths[term][best]/4
+			strengths[term][best] = 0
 		}
-		hits = append(hits, tools[best])
-		strengths[best], named[best] = nil, false
+		hits, named = append(hits, tools[best]), slices.DeleteFunc(named, func(i int) bool { return i == best })
 	}
 	return hits
 }
 
-// A termMatcher compares words with the terms of one query.
-type termMatcher struct {
-	terms    []string
-	synonyms [][]string           // by term
-	known    map[string][]float64 // how well a word fits each term
-}
-
-func newTermMatcher(query string) *termMatcher {
-	m := &termMatcher{known: map[string][]float64{}}
+func termsOf(query string) (terms []string) {
 	for _, word := range searchWords(query) {
-		term := stemOf(word)
-		if len(m.terms) < maxSearchTerms && !slices.Contains(m.terms, term) && !strings.Contains(fillerWords, " "+word+" ") {
-			m.terms, m.synonyms = append(m.terms, term), append(m.synonyms, synonymsOf(term))
+		if term := stemOf(word); len(terms) < maxSearchTerms && !slices.Contains(terms, term) && !strings.Contains(fillerWords, " "+word+" ") {
+			terms = append(terms, term)
 		}
 	}
-	return m
-}
-
-// strengths says how much a tool is about each term, from 0 to 1.
-func (m *termMatcher) strengths(t serverTool) []float64 {
-	counts := make([]float64, len(m.terms))
-	count := func(text string, weight, usualLength float64) {
-		words := searchWords(text)
-		weight /= 0.5 + 0.5*float64(len(words))/usualLength
-		for _, word := range words {
-			for term, fit := range m.fit(word) {
-				counts[term] += weight * fit
-			}
-		}
-	}
-	count(t.name, 3, 2)
-	count(t.server, 1, 1)
-	count(titleOf(t.upstream), 0.5, 3)
-	count(t.upstream.description, 1, 20)
-	count(parameterText(t.upstream.inputSchema), 0.4, 30)
-	worth := 1.0
-	if about := t.upstream.description; strings.Contains(about, "DEPRECATED") || strings.Contains(about, "Deprecated") {
-		worth = 0.7 // Its successor should come first.
-	}
-	for term, n := range counts {
-		counts[term] = worth * n / (n + 1.2)
-	}
-	return counts
-}
-
-func (m *termMatcher) fit(word string) []float64 {
-	fits, seen := m.known[word]
-	if seen {
-		return fits
-	}
-	stem := stemOf(word)
-	fits = make([]float64, len(m.terms))
-	for i, term := range m.terms {
-		switch {
-		case stem == term:
-			fits[i] = 1
-		case slices.Contains(m.synonyms[i], stem),
-			min(len(stem), len(term)) >= 4 && (strings.HasPrefix(stem, term) || strings.HasPrefix(term, stem)):
-			fits[i] = 0.3
-		}
-	}
-	m.known[word] = fits
-	return fits
+	return terms
 }
 
 // parameterText is the names, descriptions and choices in a schema, at any depth.

@@ -130,13 +130,14 @@ func manyListedServers(count, toolsEach int) (servers []listedServer) {
 				"Changes one record of a table, and returns the fields that differ from what was there before.",
 				`{"type":"object","properties":{`+numberedJSON(5, `"%s":{"type":"string","description":"The new value of this field"}`)+`}}`))
 		}
+		server.index = sync.OnceValue(func() *wordIndex { return indexWords(server.name, server.catalog.tools) })
 		servers = append(servers, server)
 	}
 	return servers
 }
 
 func BenchmarkListTools(b *testing.B) {
-	for _, toolsEach := range []int{10, 100} {
+	for _, toolsEach := range []int{10, 500} {
 		servers := manyListedServers(20, toolsEach)
 		for name, q := range map[string]listQuery{
 			"index":      {detail: detailIndex},
@@ -153,8 +154,7 @@ func BenchmarkListTools(b *testing.B) {
 }
 
 func TestSearchMeetsOtherFormsOfAWord(t *testing.T) {
-	var tools []serverTool
-	for _, x := range []*exposedTool{
+	tools := indexWords("s", []*exposedTool{
 		toolWithSchema("getHTTPUrl", "", `{}`),
 		toolWithSchema("list_repositories", "On GitHub.", `{}`),
 		toolWithSchema("create-branch", "", `{}`),
@@ -162,9 +162,7 @@ func TestSearchMeetsOtherFormsOfAWord(t *testing.T) {
 		toolWithSchema("fetchIDs", "查询天气", `{}`),
 		toolWithSchema("nested", "", `{"properties":{"a":{"items":{"properties":{"zipCode":{"enum":["Paris"],"description":"A town"}}}}}}`),
 		toolWithSchema("it", "", `{}`),
-	} {
-		tools = append(tools, serverTool{"s", x})
-	}
+	})
 	for want, queries := range map[string][]string{
 		"getHTTPUrl":        {"http", "URLs", "get_http_url"},
 		"list_repositories": {"repository", "repos", "listRepository", "github"},
@@ -188,27 +186,37 @@ func TestSearchMeetsOtherFormsOfAWord(t *testing.T) {
 }
 
 func TestSearchServesEachPartOfATask(t *testing.T) {
-	tools := []serverTool{{"chat", toolWithSchema("notify", "Sends a message.", `{}`)}}
-	for i := range 15 {
-		tools = append(tools, serverTool{"git", toolWithSchema(fmt.Sprint("pull_request_review_", i), "", `{}`)})
+	chat := indexWords("chat", []*exposedTool{toolWithSchema("notify", "Sends a message.", `{}`)})
+	numbered := func(server, name string, count int) *wordIndex {
+		var tools []*exposedTool
+		for i := range count {
+			tools = append(tools, toolWithSchema(fmt.Sprint(name, i), "", `{}`))
+		}
+		return indexWords(server, tools)
 	}
-	for i := range 100 {
-		tools = append(tools, serverTool{"other", toolWithSchema(fmt.Sprint("unrelated_", i), "", `{}`)})
-	}
-	hits := searchTools("review pull requests, then message me"+strings.Repeat(" the", 1000), tools)
-	if len(hits) != searchResults || hits[0].server != "git" || !slices.Contains(hits, tools[0]) {
+	hits := searchTools("review pull requests, then message me"+strings.Repeat(" the", 1000),
+		chat, numbered("git", "pull_request_review_", 15), numbered("other", "unrelated_", 100))
+	if len(hits) != searchResults || hits[0].server != "git" || !slices.Contains(hits, chat.tools[0]) {
 		t.Errorf("%d hits: %v", len(hits), hits)
 	}
 }
 
 func TestSearchGivesEachStepItsTurn(t *testing.T) {
-	var tools []serverTool
+	var tools []*exposedTool
 	for _, name := range strings.Fields("list_files list_file_sizes list_file_trees read_file read_text_file read_graph") {
 		about := map[string]string{"read_file": "DEPRECATED: use read_text_file."}[name]
-		tools = append(tools, serverTool{"s", toolWithSchema(name, about, `{}`)})
+		tools = append(tools, toolWithSchema(name, about, `{}`))
 	}
-	hits := searchTools("list files, , read a file", tools)
+	hits := searchTools("list files, , read a file", indexWords("s", tools))
 	wantEqual(t, "the first hits", hits[0].name+" "+hits[1].name, "list_files read_text_file")
+}
+
+func TestSearchFollowsAListThatChanges(t *testing.T) {
+	t.Parallel()
+	host := homeWith(t, J{"servers": J{"odd": oddUpstream()}}).connect()
+	wantContains(t, host.call("list_tools", J{"query": "zebras"}).text(), "No tool matches")
+	host.value(`await odd.add({name: "feed_zebra"})`)
+	wantContains(t, host.call("list_tools", J{"query": "zebras"}).text(), "odd.feed_zebra(")
 }
 
 // numberedJSON joins n copies of format, each given a distinct word of letters.
@@ -503,6 +511,6 @@ func FuzzSignature(f *testing.F) {
 		if line := indexLineOf("s", x); calls != 1 || line != inert(line) {
 			t.Errorf("%d calls, and the index line %q", calls, line)
 		}
-		searchTools(text, []serverTool{{"s", x}})
+		searchTools(text, indexWords("s", []*exposedTool{x}))
 	})
 }

@@ -27,6 +27,10 @@ type serverView struct {
 	list   *toolList
 	seen   *catalog // computed from list
 	number int64    // names seen, so that a worker can keep it between scripts
+
+	indexing sync.Mutex // apart from mu, so that no call waits for a search
+	indexed  *catalog
+	words    *wordIndex // of indexed
 }
 
 var lastCatalogNumber atomic.Int64
@@ -62,6 +66,16 @@ func (v *serverView) catalog(list *toolList) (_ *catalog, number int64) {
 		v.seen = exposeTools(v.config.naming, v.grant, list.prefix, list.tools)
 	}
 	return v.seen, v.number
+}
+
+// index is built at a catalog's first search.
+func (v *serverView) index(seen *catalog) *wordIndex {
+	v.indexing.Lock()
+	defer v.indexing.Unlock()
+	if seen != v.indexed {
+		v.indexed, v.words = seen, indexWords(v.config.name, seen.tools)
+	}
+	return v.words
 }
 
 func (v *serverView) subject(t *exposedTool) subject {
@@ -120,6 +134,7 @@ func (v *presetView) listed(server *serverView, s *upstreamState) listedServer {
 		caution: func(t *exposedTool) string { return v.config.rules.caution(v.name, server.subject(t)) },
 	}
 	listed.catalog, _ = server.catalog(s.list)
+	listed.index = func() *wordIndex { return server.index(listed.catalog) }
 	if s.list != nil {
 		listed.instructions = s.list.instructions
 	}
