@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -123,19 +124,20 @@ func (report *checkReport) noteOffers(server *serverConfig, capabilities object)
 
 // checkRules warns of rules that fit no tool, and tells an owner who has none what that means.
 func (report *checkReport) checkRules(o *options, view *presetView, states []*upstreamState) {
-	var tools []subject
+	schemas := map[subject]object{}
 	for i, server := range view.servers {
 		seen, _ := server.catalog(states[i].list)
 		for _, t := range seen.tools {
-			tools = append(tools, server.subject(t))
+			schemas[server.subject(t)] = asObject(t.upstream.inputSchema)
 		}
 	}
 	for _, rule := range view.config.rules {
-		for _, doubt := range rule.doubts(view.name, tools) {
+		for _, doubt := range rule.doubts(view.name, schemas) {
 			report.add(o, problem{"warning", view.config.path, rule.line, doubt})
 		}
 	}
-	if writers := slices.DeleteFunc(tools, func(t subject) bool { return t.readOnly }); view.config.rules == nil && len(writers) > 0 {
+	writers := slices.DeleteFunc(slices.Collect(maps.Keys(schemas)), func(t subject) bool { return t.readOnly })
+	if view.config.rules == nil && len(writers) > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf(`There are no rules, so %s that may write will run unasked. To be asked first, add "jsmcp": {"rules": [{"read_only": false, "then": "ask"}]}.`,
 			plural(len(writers), "tool")))
 	}

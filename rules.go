@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math/big"
 	"path"
 	"path/filepath"
@@ -79,12 +80,15 @@ func (r *rule) concerns(preset string, tool subject) bool {
 
 // names lets only the exposed name allow, as another may belong to a different tool.
 func (r *rule) names(globs []selector, tool subject) bool {
-	names := []string{tool.exposed, tool.alias, tool.renamed, tool.own}
+	servers, names := []string{tool.server, tool.serverKey}, []string{tool.exposed, tool.alias, tool.renamed, tool.own}
 	if r.then == verdictAllow {
-		names = names[:1]
+		if names = names[:1]; strings.Contains(tool.serverKey, ".") {
+			servers = servers[:1] // or github.* would allow the server github.com/files
+		}
 	}
+	servers = slices.Compact(servers)
 	for _, name := range slices.Compact(names) {
-		for _, server := range slices.Compact([]string{tool.server, tool.serverKey}) {
+		for _, server := range servers {
 			if full := server + "." + name; name != "" && slices.ContainsFunc(globs, func(g selector) bool { return g.matches(full) }) {
 				return true
 			}
@@ -94,19 +98,32 @@ func (r *rule) names(globs []selector, tool subject) bool {
 }
 
 // doubts words what in the rule fits none of a preset's tools.
-func (r *rule) doubts(preset string, tools []subject) (doubts []string) {
+func (r *rule) doubts(preset string, schemas map[subject]object) (doubts []string) {
 	if r.presets != nil && !slices.Contains(r.presets, preset) {
 		return nil
 	}
+	tools := slices.Collect(maps.Keys(schemas))
 	for _, glob := range slices.Concat(r.tools, r.after) {
 		if !slices.ContainsFunc(tools, func(t subject) bool { return r.names([]selector{glob}, t) }) {
 			doubts = append(doubts, fmt.Sprintf("this rule's %s fits no tool of the preset %q", glob.source, preset))
 		}
 	}
-	if doubts == nil && !slices.ContainsFunc(tools, func(t subject) bool { return r.concerns(preset, t) }) {
+	tools = slices.DeleteFunc(tools, func(t subject) bool { return !r.concerns(preset, t) })
+	if doubts == nil && len(tools) == 0 {
 		return []string{fmt.Sprintf("this rule fits no tool of the preset %q", preset)}
 	}
+	for _, c := range r.where {
+		if len(tools) > 0 && !slices.ContainsFunc(tools, func(t subject) bool { return mayTake(schemas[t], c.path) }) {
+			doubts = append(doubts, fmt.Sprintf("no tool that this rule fits has the argument %q", c.path))
+		}
+	}
 	return doubts
+}
+
+// mayTake is false only if a schema lists its arguments, and the path starts at none of them.
+func mayTake(schema object, path string) bool {
+	properties := schema.child("properties")
+	return properties == nil || slices.ContainsFunc(properties, func(p field) bool { return strings.HasPrefix(path+".", p.key+".") })
 }
 
 // caution says what the rules may do to a tool's calls, or is "" if they always allow them.
@@ -208,6 +225,9 @@ func (c condition) judge(s *scanner, rest string) (found fit, err error) {
 			found = fitDoubt
 		default:
 			found, err = c.judge(s, deeper)
+			if found&fitYes != 0 && strings.Contains(key, ".") {
+				found = fitDoubt // To most servers, "a.b" is not the b inside a.
+			}
 		}
 	}
 	return cmp.Or(found, fitNo), err
@@ -215,6 +235,7 @@ func (c condition) judge(s *scanner, rest string) (found fit, err error) {
 
 // cutStep takes from a path the start that a server might read this key as. A key may hold dots itself.
 func cutStep(rest, key string) (step, deeper string) {
+	key, _, _ = strings.Cut(key, "\x00") // A server in C stops there.
 	steps := strings.SplitN(rest, ".", strings.Count(key, ".")+2)
 	if len(steps) > strings.Count(key, ".")+1 {
 		deeper, steps = steps[len(steps)-1], steps[:len(steps)-1]
@@ -436,13 +457,22 @@ func (r ruleReader) readLiterals(items []*node) func(json.RawMessage) fit {
 
 // refuseStrayRules finds rules anywhere but in their place, where they would decide nothing.
 func (r ruleReader) refuseStrayRules(n, place *node) {
-	switch then := cmp.Or(n.member("then"), n.member("Then")); {
+	switch {
 	case n == place || n.anchored && place != nil: // a part for YAML to reuse
-	case then != nil && isAmong(strings.ToLower(then.text), "allow ask deny"):
+	case looksLikeRule(n):
 		r.errorf(n.line, `this rule under %q would decide nothing; rules go in a list under "rules", inside "jsmcp"`, n.key)
 	default:
 		for _, child := range n.children {
 			r.refuseStrayRules(child, place)
 		}
 	}
+}
+
+// looksLikeRule allows for a second slip, in "then".
+func looksLikeRule(n *node) bool {
+	then := n.at("then")
+	if then != nil && isAmong(foldName(then.text), "allow ask deny") {
+		return true
+	}
+	return (then != nil || isAmong(foldName(n.key), "rule rules")) && cmp.Or(n.at("tool"), n.at("where"), n.at("after")) != nil
 }
