@@ -617,6 +617,7 @@ func TestConfigsInTheDocs(t *testing.T) {
 				continue
 			}
 			loaded++
+			block[2] = strings.ReplaceAll(block[2], "{file:reader-key.txt}", strings.Repeat("k", 24))
 			if said := problemsIn(name, block[2]); strings.Contains(said, "unknown key") {
 				t.Errorf("%s\n%s", said, block[2])
 			} else if _, err := parseConfig(name, block[2], false); err != nil {
