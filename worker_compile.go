@@ -245,7 +245,7 @@ func rewriteForEngine(program *ast.Program) {
 // mayNeedRewrite spares most scripts the walk. A false alarm costs only time.
 func mayNeedRewrite(source string) bool {
 	has := func(part string) bool { return strings.Contains(source, part) }
-	if has("/") || has("RegExp.") || slices.ContainsFunc(regexpMethods, has) || has("?.") && (has("...") || has(")(") || has(")?.(")) {
+	if has("/") || has("RegExp.") || has("exec") || has("test") || has("?.") && (has("...") || has(")(") || has(")?.(")) {
 		return true
 	}
 	for beforeStar := range strings.SplitSeq(source, "*") {
@@ -256,9 +256,6 @@ func mayNeedRewrite(source string) bool {
 	}
 	return false
 }
-
-// regexpMethods need js/regexp.js to be loaded.
-var regexpMethods = []string{"exec", "test", "match", "matchAll", "search"}
 
 // mayNeedTranslation leaves to goja the literals that js/regexp.js would not change.
 func mayNeedTranslation(literal *ast.RegExpLiteral) bool {
@@ -314,12 +311,12 @@ func rewriteNode(node any, inAsyncGenerator bool) ast.Expression {
 			text := func(s string) ast.Expression {
 				return &ast.StringLiteral{Idx: node.Idx, Value: unistring.NewFromString(s)}
 			}
-			return astCall(node.Idx, regexpHelpers, "literal", text(node.Pattern), text(node.Flags))
+			return astCall(node.Idx, regexpHelpers, "literal", text(node.Pattern), text(node.Flags), node) // The last is for its syntax errors.
 		}
 	case *ast.CallExpression:
 		// The argument stays the same value, so this does no harm to another method of that name.
 		method, _ := node.Callee.(*ast.DotExpression)
-		if method != nil && slices.Contains(regexpMethods, method.Identifier.Name.String()) && len(node.ArgumentList) == 1 {
+		if method != nil && (method.Identifier.Name == "exec" || method.Identifier.Name == "test") && len(node.ArgumentList) == 1 {
 			if first := node.ArgumentList[0]; !astIs[*ast.SpreadElement](first) && !astIs[*ast.ObjectLiteral](first) {
 				node.ArgumentList[0] = astCall(node.LeftParenthesis, regexpHelpers, "comparable", first)
 			}

@@ -28,6 +28,7 @@ import (
 	"time"
 	_ "time/tzdata" // the binary is copied to machines without zone files
 	"unicode/utf8"
+	"weak"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/parser"
@@ -67,6 +68,9 @@ var everydayMethods = []struct{ key, file string }{
 	{"Number.toLocaleString", "intl"},
 	{"BigInt.toLocaleString", "intl"},
 	{"String.localeCompare", "intl"},
+	{"String.match", "regexp"},
+	{"String.matchAll", "regexp"},
+	{"String.search", "regexp"},
 	{"String.toLocaleLowerCase", "intl"},
 	{"String.toLocaleUpperCase", "intl"},
 }
@@ -246,7 +250,8 @@ func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.
 func comparableTexts(vm *goja.Runtime) func(goja.Value) any {
 	const shortest, mostKept = 1000, 4
 	type pair struct {
-		own      reflect.Value
+		start    weak.Pointer[uint16] // of goja's own
+		length   int
 		imported goja.Value
 	}
 	var recent []pair
@@ -260,15 +265,16 @@ func comparableTexts(vm *goja.Runtime) func(goja.Value) any {
 		if own.Kind() != reflect.Slice {
 			return value
 		}
+		start := weak.Make(own.Index(0).Addr().Interface().(*uint16))
 		for _, p := range recent {
-			if p.own.Pointer() == own.Pointer() && p.own.Len() == own.Len() {
+			if p.start == start && p.length == own.Len() {
 				return p.imported
 			}
 		}
 		if imported := vm.ToValue(text.String()); imported.StrictEquals(value) { // unless it has a lone surrogate
 			value = imported
 		}
-		recent = slices.Insert(recent[:min(len(recent), mostKept-1)], 0, pair{own, value})
+		recent = slices.Insert(recent[:min(len(recent), mostKept-1)], 0, pair{start, own.Len(), value})
 		return value
 	}
 }

@@ -69,6 +69,7 @@ var everydayAnswers = map[string]string{
 
 	`return "a🟢b🔴".split(/🟢|🔴/)`:                                                 "a,b,",
 	`return "a😀b".replace(new RegExp("[\\ud83c-\\ud83e][\\udc00-\\udfff]"), "")`: "ab",
+	`return "a 🔴".search("🔴|down")`:                                              "2",
 	`return "😁".match(/a?[^😀]/u)`:                                                "😁",
 	`return /(?=.(.))(.)/.exec("ab")`:                                            "a,b,a",
 	`return /😀+/g`:                                                               "/😀+/g",
@@ -330,9 +331,10 @@ func TestRegexesOverLongText(t *testing.T) {
 	w.wantValue(`return /"(?:[^"\\]|\\.)*"/.exec(JSON.stringify("a\n".repeat(1e5)))[0].length`, "300002")
 	w.wantValue(`return /[^😀]+/.exec("a".repeat(1e5) + "😀")[0].length`, "100000")
 	// If each match took a pass over the text, these would run for minutes.
+	w.wantValue(`return [...("—" + "a1 b c d e f g h ".repeat(1e5)).matchAll(/\d/gu)].length`, "100000")
 	w.wantValue(`const text = "—" + "a1 b c d e f g h ".repeat(1e5), digit = /\d/g; let n = 0;
 		while (digit.exec(text)) n++;
-		return [n, [...text.matchAll(/\d/gu)].length]`, "[100000,100000]")
+		return n`, "100000")
 }
 
 func TestTheRarerMethodsOfConsole(t *testing.T) {

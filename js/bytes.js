@@ -113,7 +113,12 @@ for (const search of ["indexOf", "lastIndexOf"]) {
     [search](sought, ...rest) {
       const name = takeEncoding(rest);
       if (typeof sought === "number") return Uint8Array.prototype[search].call(this, sought & 0xff, ...rest);
-      return toLatin1(this)[search](toLatin1(Buffer.from(sought, name)), rest[0] < 0 ? this.length + rest[0] : rest[0]);
+      const [part, step] = [Buffer.from(sought, name), search === "indexOf" ? 1 : -1];
+      const [from = step > 0 ? 0 : this.length] = rest;
+      if (part.length === 0) return Math.max(0, Math.min(from < 0 ? this.length + from : from, this.length));
+      let at = this[search](part[0], from);
+      while (at >= 0 && !part.every((byte, i) => this[at + i] === byte)) at = at + step < 0 ? -1 : this[search](part[0], at + step);
+      return at;
     },
   });
 }

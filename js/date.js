@@ -21,10 +21,11 @@ function acrossClockChange(time, readClock) {
 }
 
 const iso = /^(\d{4}|[+-]\d{6})(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?(T\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]([01]\d|2[0-3]):?[0-5]\d)?)?$/;
+const sqlDay = /^([1-9]\d{3}-\d\d-\d\d) (?=\d\d:\d\d(:\d\d(\.\d+)?)?$)/;
 
 /** goja's own parser is trusted with ISO 8601 alone: it takes the offset in "2024-03-15 10:30-05:00" for the time. */
 function parseText(text) {
-  const upper = text.toUpperCase().replace(/(:\d\d\.\d{9})\d+/, "$1");
+  const upper = text.toUpperCase().replace(/(:\d\d\.\d{9})\d+/, "$1").replace(sqlDay, "$1T");
   if (!iso.test(upper)) return require("date_text").parse(upper);
   return /T[\d:.]+$/.test(upper) ? acrossClockChange(parse(upper), () => parse(`${upper}Z`)) : parse(upper);
 }

@@ -25,7 +25,7 @@ function readDay(text) {
 }
 
 /** @param {string} text in upper case @returns {number} */
-exports.parse = (text) => {
+function parse(text) {
   let time = [0, 0, 0, 0];
   let offset; // in minutes; the last one given counts
   const clockless = text.replace(/\([^()]*\)/g, " ").replace(clockPattern, (_, hour, minute, second = 0, fraction = "", half) => {
@@ -43,4 +43,13 @@ exports.parse = (text) => {
   const [hour, minute, second, milli] = time;
   if (!day || !(hour < 24 ? minute < 60 && second < 60 : hour === 24 && minute + second + milli === 0)) return NaN;
   return new Date(offset === undefined ? new LocalDate(...day, ...time) : Date.UTC(...day, ...time) - offset * 6e4).getTime();
+}
+
+/** @type {Map<string, number>} as a sort reads each date many times */
+const known = new Map();
+
+exports.parse = (text) => {
+  if (known.size > 50000) known.clear();
+  if (!known.has(text)) known.set(text, parse(text));
+  return known.get(text);
 };

@@ -12,7 +12,7 @@ function revive(holder, key, sources, reviver) {
   for (const name of Array.isArray(value) ? Array.from(value, (_, i) => `${i}`) : Object.keys(value)) {
     const revived = revive(value, name, typeof sources === "object" ? sources[name] : undefined, reviver);
     if (revived === undefined) Reflect.deleteProperty(value, name);
-    else Reflect.defineProperty(value, name, { value: revived, writable: true, enumerable: true, configurable: true });
+    else if (!Object.is(revived, value[name])) Reflect.defineProperty(value, name, { value: revived, writable: true, enumerable: true, configurable: true });
   }
   return reviver.call(holder, key, value, {});
 }

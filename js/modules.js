@@ -71,6 +71,13 @@ for (const [format, pack, unpack] of [["gzip", "gzip", "gunzip"], ["zlib", "defl
   zlib[`${pack}Sync`] = (data) => Buffer.from(go.compress(format, bytesOf(data)));
   zlib[`${unpack}Sync`] = (data) => Buffer.from(go.decompress(format, bytesOf(data)));
 }
+for (const [name, run] of Object.entries(zlib)) {
+  zlib[name.replace("Sync", "")] = (data, ...rest) => {
+    const callback = rest.at(-1);
+    if (typeof callback !== "function") throw new TypeError(`This takes a callback. Use ${name}.`);
+    Promise.resolve(data).then(run).then((bytes) => callback(null, bytes), callback);
+  };
+}
 
 exports.require = (name) => {
   if (name === "crypto" || name === "node:crypto") return crypto;

@@ -70,19 +70,55 @@ function execWithAllGroups(text) {
 
 /** @returns {boolean} whether a group may match text that lies before an earlier group's */
 function mayReorderGroups(source) {
-  const outline = source.replace(byUnit.atoms, (atom) => (atom.length > 1 ? "_" : atom)).replace(/\((?!\?)|\(\?<(?![=!])/g, "\0");
-  return /\(\?=.*\0.*\0|\0.*\(\?<=.*\0/s.test(outline);
+  if (!/\(\?<?=/.test(source)) return false;
+  const openings = source.replace(byUnit.atoms, (atom) => (atom.length > 1 ? "_" : atom)).match(/\(\?<?[=!]|\(\?(?!<)|[()]/g) ?? [];
+  const open = [];
+  let [hasGroup, hasGroupAhead] = [false, false];
+  for (const opening of openings) {
+    if (opening === "(") {
+      if (hasGroupAhead || (hasGroup && open.includes("(?<="))) return true;
+      [hasGroup, hasGroupAhead] = [true, open.includes("(?=")];
+    }
+    if (opening === ")") open.pop();
+    else open.push(opening);
+  }
+  return false;
 }
 
-/** @type {WeakMap<RegExp, string>} each translated regex's source, as it was written */
+/** @type {WeakMap<RegExp, string>} a regex's source as it was written, where goja would show another */
 const sources = new WeakMap();
 
+/** @returns {() => RegExp} a maker of regexes that share one compilation */
+function compile(source, flags) {
+  const written = new RegExp(source, flags); // Its errors are in the script's own words.
+  const translation = translate(source, flags);
+  const first = translation === source ? written : new RegExp(translation, flags);
+  const shown = source.includes("/") ? source.replace(byUnit.atoms, (atom) => (atom === "/" ? "\\/" : atom === "\n" ? "\\n" : atom)) : written.source;
+  const losesGroups = mayReorderGroups(source);
+  return () => {
+    const regex = new RegExp(first);
+    if (first !== written || source.includes("/")) sources.set(regex, shown);
+    return losesGroups ? define(regex, { exec: execWithAllGroups }) : regex;
+  };
+}
+
+/** So that a regex in a loop is compiled once. Each holds on to its last text, hence the bound. */
+function cachedCompiler(most) {
+  const makers = new Map();
+  return (source, flags) => {
+    const key = `${flags}/${source}`;
+    if (!makers.has(key)) {
+      if (makers.size >= most) makers.clear();
+      makers.set(key, compile(source, flags));
+    }
+    return makers.get(key)();
+  };
+}
+const construct = cachedCompiler(8);
+
 exports.RegExp = function (pattern = "", flags = pattern instanceof RegExp ? pattern.flags : "") {
-  const source = pattern instanceof RegExp ? pattern.source : `${pattern}`;
-  const translation = translate(source, `${flags}`);
-  const regex = Reflect.construct(RegExp, [translation, flags], new.target ?? RegExp);
-  if (translation !== source) sources.set(regex, source.replace(byUnit.atoms, (atom) => (atom === "/" ? "\\/" : atom === "\n" ? "\\n" : atom)));
-  return /\(\?<?=/.test(source) && mayReorderGroups(source) ? define(regex, { exec: execWithAllGroups }) : regex;
+  const regex = construct(pattern instanceof RegExp ? pattern.source : `${pattern}`, `${flags}`);
+  return new.target && new.target !== exports.RegExp ? Object.setPrototypeOf(regex, new.target.prototype) : regex;
 };
 exports.RegExp.prototype = prototype;
 exports.RegExp[Symbol.species] = RegExp; // The copies that split and matchAll make are translated already.
@@ -103,30 +139,16 @@ define(prototype, {
 
 const ownMatchAll = prototype[Symbol.matchAll];
 prototype[Symbol.matchAll] = function (text) {
-  const matches = ownMatchAll.call(this, go.comparable(text));
+  const matches = ownMatchAll.call(this, text);
   return this.exec === execWithAllGroups ? matches.map((match) => restoreGroups(this, match)) : matches;
 };
 
 for (const name of ["match", "matchAll", "search"]) {
-  const method = String.prototype[name];
-  define(String.prototype, {
-    [name](pattern) {
-      return method.call(this, typeof pattern === "string" ? new exports.RegExp(pattern, name === "matchAll" ? "g" : "") : pattern);
-    },
-  });
+  const method = require("original")[`String.${name}`];
+  exports[`String.${name}`] = function (pattern) {
+    const regex = typeof pattern === "string" ? construct(pattern, name === "matchAll" ? "g" : "") : pattern;
+    return method.call(name === "matchAll" ? go.comparable(this) : this, regex);
+  };
 }
 
-/** @type {Map<string, RegExp>} so that a literal in a loop is compiled once */
-const literals = new Map();
-
-exports["jsmcp:regexp"] = {
-  comparable: go.comparable,
-  literal(source, flags) {
-    const key = `${flags}/${source}`;
-    if (!literals.has(key)) literals.set(key, new exports.RegExp(source, flags));
-    const first = literals.get(key);
-    const regex = new RegExp(first);
-    sources.set(regex, source);
-    return first.exec === execWithAllGroups ? define(regex, { exec: execWithAllGroups }) : regex;
-  },
-};
+exports["jsmcp:regexp"] = { comparable: go.comparable, literal: cachedCompiler(1 / 0) };
