@@ -17,7 +17,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -90,8 +89,9 @@ func (w waitingCall) describe(limit int) string {
 		for i, arg := range args {
 			args[i].value = []byte(shorten(string(arg.value), max(100, limit/len(args))))
 		}
-		shown = shorten(string(visible(args.json())), 2*limit)
-		shown += fmt.Sprintf("\n(%d bytes of the arguments are left out; jsmcp approve, in a terminal, shows all)", len(whole)-len(shown))
+		if shown = shorten(string(visible(args.json())), 2*limit); shown != string(whole) {
+			shown += fmt.Sprintf("\n(%d bytes of the arguments are left out; jsmcp approve, in a terminal, shows all)", max(1, len(whole)-len(shown)))
+		}
 	}
 	text := fmt.Sprintf("A script wants to call %s with\n%s", visible([]byte(inert(w.Server+"."+w.Tool))), shown)
 	if w.Reason != "" {
@@ -229,6 +229,11 @@ func (in *inquiry) approve(ctx context.Context, s *session, tool grantedTool, ca
 			s.grant(tool)
 		case accepted && (decision == decisionScript || decision == decisionSession):
 			in.standing[tool.subject] = nil
+		case ctx.Err() != nil: // That is about this call, not its like.
+			return context.Cause(ctx)
+		case err == nil && !accepted:
+			in.standing[tool.subject] = errors.New("the host's form was declined, by the user or by a host that runs unattended " +
+				"(for which the user can set jsmcp.ask_in: terminal). Do not try another way; ask the user what to do")
 		default:
 			in.standing[tool.subject] = cmp.Or(err, errors.New("the user did not allow it. Do not try another way; ask the user what to do"))
 		}
@@ -369,7 +374,7 @@ func callDesks(ctx context.Context, method string, params object) (results []obj
 	sockets, err := folder.ReadDir(0)
 	for _, socket := range sockets {
 		conn, err := net.Dial("unix", socketIn(folder, socket.Name()))
-		if info, _ := socket.Info(); errors.Is(err, syscall.ECONNREFUSED) && info != nil && time.Since(info.ModTime()) > time.Minute {
+		if info, _ := socket.Info(); errors.Is(err, errConnectionRefused) && info != nil && time.Since(info.ModTime()) > time.Minute {
 			os.Remove(socketIn(folder, socket.Name())) // Its jsmcp was killed.
 		}
 		if err != nil {

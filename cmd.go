@@ -440,8 +440,8 @@ type terminal struct {
 func ownTerminal() *terminal {
 	if isTerminal(os.Stdin) {
 		return &terminal{bufio.NewReader(os.Stdin), os.Stderr}
-	} else if tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0); err == nil {
-		return &terminal{bufio.NewReader(tty), tty}
+	} else if tty, err := os.OpenFile(terminalDevice, os.O_RDWR, 0); err == nil && isTerminal(tty) {
+		return &terminal{bufio.NewReader(tty), os.Stderr}
 	}
 	return &terminal{}
 }

@@ -228,6 +228,8 @@ func (r *configReader) reportUnknownAtTop(top *section) {
 			r.errorf(n.line, `unknown key %q would restrict nothing; write "presets"`, n.key)
 		case key == "limits":
 			r.errorf(n.line, `%q would restrict nothing here; move it under "jsmcp"`, n.key)
+		case isAmong(key, "audit askin keys savescripts lazy"):
+			r.warnf(n.line, `%q is ignored here; move it under "jsmcp"`, n.key)
 		case (strings.HasSuffix(key, "tools") || strings.HasSuffix(key, "servers")) && restricts(n):
 			r.errorf(n.line, `%q would restrict nothing here; use a server's "enabled" or "blocked_tools", or "presets"`, n.key)
 		case editDistance(key, "jsmcp") == 1 || editDistance(strings.TrimPrefix(key, "mcp"), "servers") == 1:

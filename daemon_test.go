@@ -5,6 +5,11 @@ package main
 import (
 	"bufio"
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
@@ -482,4 +487,151 @@ func TestSubscriptionOverHTTP(t *testing.T) {
 	defer response.Body.Close()
 	first, _ := bufio.NewReader(response.Body).ReadString('}')
 	wantContains(t, first, "notifications/subscriptions/acknowledged", `"io.modelcontextprotocol/subscriptionId":1`)
+}
+
+const annsKey, bobsKey = "ann-ann-ann-ann-ann-ann-ann", "bob-bob-bob-bob-bob-bob-bob"
+
+func withKeys(limits J, names ...string) J {
+	keys := J{}
+	for _, name := range names {
+		keys[name] = J{"key": strings.Repeat(name+"-", 6) + name, "preset": "guests"}
+	}
+	config := withBank(J{"keys": keys, "limits": limits})
+	config["presets"] = J{"guests": J{"bank": []string{"pay"}}}
+	return config
+}
+
+// as is the same daemon, called with another key.
+func (d testDaemon) as(key string) *testDaemon {
+	d.key = key
+	return &d
+}
+
+func TestAKeyHasOnlyItsOwn(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, withKeys(nil, "ann", "bob"))
+	d := h.serve("--all-profiles")
+	ann, bob := d.as(annsKey), d.as(bobsKey)
+	for _, path := range []string{"/api/call?tool=list_servers&profile=default", "/mcp?profile=default", "/api/reload", "/api/restart?server=bank"} {
+		wantEqual(t, "the status of "+path, ann.fetch("POST", path, "{}").status, 403)
+	}
+	wantContains(t, ann.api("execute_code", J{"code": `await bank.secret({})`}).text(), "has no tool")
+	ann.api("execute_code&sessionId=s", J{"code": `console.log("private"); jsmcp.state.a = "private"; return "private"`})
+	ann.api("execute_code", J{"code": `console.log("private")`})
+	run := fieldOf(ann.api("execute_code", J{"code": `await bank.pay({n: "private"}); throw 1`}).Structured, "run")
+	job := fieldOf(ann.api("execute_code", inBackground(forAges)).Structured, "job")
+	for _, query := range []string{"&profile=guests", "&profile=guests&sessionId=s"} {
+		for _, other := range []*testDaemon{bob, d} {
+			wantLacks(t, other.api("fetch_logs"+query, J{}).text()+other.api("execute_code"+query, J{"code": `return [jsmcp.state, jsmcp.last]`}).text(), "private")
+			for _, args := range []J{{"job": job, "waitMs": 0}, {"job": job, "cancel": true}, {"code": "", "resume": run}} {
+				wantContains(t, other.api("execute_code"+query, args).text(), "there is no ")
+			}
+		}
+	}
+	wantEqual(t, "the status", bob.fetch("POST", "/mcp", rpcOf("ping", nil), "Mcp-Session-Id", ann.httpSession("", J{})).status, 404)
+	wantContains(t, ann.api("fetch_logs&sessionId=s", J{}).text(), "private")
+	wantLacks(t, d.stderr.String(), annsKey)
+	d.reload(withKeys(nil, "bob"))
+	d.reload(withKeys(nil, "ann"))
+	wantLacks(t, ann.api("fetch_logs", J{}).text(), "private")
+}
+
+func TestAKeyCannotStarveAnotherAndEndsWhenDropped(t *testing.T) {
+	t.Parallel()
+	limits := J{"concurrent_scripts": 1, "jobs": 1}
+	h := homeWith(t, withKeys(limits, "ann", "bob"))
+	d := h.serve()
+	ann, bob := d.as(annsKey).socket(""), d.as(bobsKey).socket("")
+	const thenPay = `await new Promise(r => bank.pay({freeze: true}).then(r, r)); await bank.pay({n: "late"})`
+	ann.call("execute_code", inBackground(thenPay))
+	h.awaitCalls("bank", 1)
+	ann.beginScript(`console.log(1); await new Promise(r => setTimeout(r, 6e5))`)
+	eventually(t, "her script runs", func() bool { return strings.Contains(ann.call("fetch_logs", J{}).text(), `"id"`) })
+	d.reload(withKeys(limits, "ann", "bob"))
+	wantContains(t, ann.call("execute_code", J{"code": "return 1", "timeoutMs": 300}).text(), "concurrent_scripts")
+	wantJSON(t, bob.value("return 1"), `{"value":1}`)
+	wantJSON(t, bob.call("execute_code", J{"code": "return 1", "background": true}).Structured, `{"value":1}`)
+
+	d.reload(withKeys(limits, "bob"))
+	eventually(t, "her connection ends", func() bool { return isClosed(ann.ended) })
+	wantEqual(t, "the status", d.as(annsKey).fetch("POST", "/api/call?tool=list_servers", "").status, 401)
+	h.write("bank.thawed", "")
+	bob.value(`await bank.pay({ms: 300})`)
+	h.wantCalls("bank", `pay {"freeze":true}`, `pay {"ms":300}`)
+}
+
+// certify writes a new certificate for 127.0.0.1, and its key.
+func (h *home) certify() (certificate string) {
+	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	public, _ := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	private, _ := x509.MarshalPKCS8PrivateKey(key)
+	h.write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+	certificate = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: public}))
+	h.write("cert.pem", certificate)
+	return certificate
+}
+
+func TestTLSKeepsItsCertificateThroughABadReload(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, J{})
+	first := h.certify()
+	d := h.launch("--tls-cert", "cert.pem", "--tls-key", "key.pem")
+	d.awaitLog("listening on wss://", 1)
+	url := "https://" + regexp.MustCompile(`wss://(\S+)/mcp`).FindStringSubmatch(d.stderr.String())[1]
+	wantContains(t, h.run("exec", "--url", url, "return 1").stderr, "certificate")
+	h.env = append(h.env, "NODE_EXTRA_CA_CERTS="+h.write("trusted.pem", first))
+	wantJSON(t, h.connect("client", "--url", url).value("return 1"), `{"value":1}`)
+
+	h.write("cert.pem", "damaged")
+	refused := h.run("reload", "--url", url)
+	wantContains(t, fmt.Sprint(refused.code, refused.stdout), "1", "old certificate stays")
+	second := h.certify()
+	wantEqual(t, "the exit code", h.run("reload", "--url", url).code, 0)
+	wantEqual(t, "the exit code with the old certificate", h.run("status", "--url", url).code, 1)
+	h.write("trusted.pem", second)
+	wantEqual(t, "the output", h.run("exec", "--url", url, "return 2").stdout, "2\n")
+}
+
+func TestReloadNamesTheLineAtFault(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, withBank(nil))
+	d := h.serve()
+	h.write(".config/jsmcp/config.json", "{\"servers\": {\n\"bank\": {}}}")
+	refused := h.run("reload", "--port", d.port)
+	wantEqual(t, "the exit code", refused.code, 1)
+	wantContains(t, refused.stdout, "config.json:2", `needs a "command"`)
+	wantJSON(t, d.api("execute_code", J{"code": `return bank.pay({n: 1})`}).Structured, `{"n":1}`)
+}
+
+func TestTheIdlestSessionsOfTheLargestKeyGoFirst(t *testing.T) {
+	t.Parallel()
+	store := newSessionStore()
+	open := func(key, name string) *session { return store.open(t.Context(), shelfID{key, name}, false) }
+	for _, s := range []*session{open("ann", "only"), open("bob", "idle"), open("bob", "busy")} {
+		s.log(1000, "log", "kept")
+		s.noteCalls(subject{server: "vault"})
+	}
+	for i := range maxSessions {
+		open("bob", fmt.Sprint(i)).log(1000, "log", "flood")
+		open("bob", "busy").log(1000, "log", "more")
+	}
+	wantEqual(t, "the lines left", []int{open("ann", "only").clearLogs(), open("bob", "idle").clearLogs(), min(1, open("bob", "busy").clearLogs())}, []int{1, 0, 1})
+	wantEqual(t, "what an evicted session has called", len(open("bob", "idle").calledSoFar()), 1)
+	wantEqual(t, "the number of contents", store.contents.count, maxSessions)
+
+	for i := range 20 {
+		open("bob", fmt.Sprint(i)).keep(storedName{}, make([]byte, 16*megabyte), 16*megabyte)
+	}
+	wantEqual(t, "whether the bound on bytes holds", store.contents.bytes <= maxSessionBytes, true)
+}
+
+func TestALateLogLineBringsNoSessionBack(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, withBank(nil))
+	d := h.serve()
+	job := fieldOf(d.api("execute_code&sessionId=s&endSession", inBackground(`await bank.pay({freeze: true}); console.log("late"); jsmcp.state = {late: 1}`)).Structured, "job")
+	h.write("bank.thawed", "")
+	d.api("execute_code", J{"job": job})
+	wantLacks(t, d.api("fetch_logs&sessionId=s", J{}).text()+d.api("execute_code&sessionId=s", J{"code": "return jsmcp.state"}).text(), "late")
 }

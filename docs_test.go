@@ -117,7 +117,7 @@ var confined = map[string]string{
 	"go.yaml.in/yaml":            "config_syntax",
 	"os/exec":                    "sys proc cmd_auth",
 	"net/http":                   "config httpclient oauth remote transport connection dial daemon client cmd_auth",
-	"syscall":                    "sys worker_rlimit worker_confine approve daemon main",
+	"syscall":                    "sys worker_confine daemon main",
 	"unsafe":                     "sys worker_confine",
 }
 
@@ -182,10 +182,8 @@ func TestTheOrderOfFiles(t *testing.T) {
 		left := s.uses()
 		for before := 0; len(left) != before; {
 			before = len(left)
-			maps.DeleteFunc(left, func(file string, used map[string]string) bool {
-				maps.DeleteFunc(used, func(other, _ string) bool {
-					return left[other] == nil || isOneOf(file, "worker") && isOneOf(other, "worker")
-				})
+			maps.DeleteFunc(left, func(_ string, used map[string]string) bool {
+				maps.DeleteFunc(used, func(other, _ string) bool { return left[other] == nil })
 				return len(used) == 0
 			})
 		}
@@ -201,6 +199,84 @@ func TestTheOrderOfFiles(t *testing.T) {
 						t.Errorf("%s may not import %s", name, path)
 					}
 				}
+			}
+		}
+	}
+}
+
+func TestEachFileIsAWholeThing(t *testing.T) {
+	t.Parallel()
+	s := readSource(t, "linux")
+	for _, file := range s.files {
+		if lines := s.positions.Position(file.End()).Line; lines > 800 || s.fileOf(file.Pos()) == "gate.go" && lines > 500 {
+			t.Errorf("%s has %d lines", s.fileOf(file.Pos()), lines)
+		}
+	}
+	for _, name := range s.own.Scope().Names() {
+		if named, ok := s.own.Scope().Lookup(name).Type().(*types.Named); ok && named.Obj().Name() == name {
+			for method := range named.Methods() {
+				wantEqual(t, "the file of "+name+"."+method.Name(), s.fileOf(method.Pos()), s.fileOf(named.Obj().Pos()))
+			}
+		}
+	}
+}
+
+func TestOnlyTheGateSendsACallOrMakesAScope(t *testing.T) {
+	t.Parallel()
+	s := readSource(t, "linux")
+	member := func(kind, name string) types.Object {
+		found, _, _ := types.LookupFieldOrMethod(s.own.Scope().Lookup(kind).Type(), true, s.own, name)
+		return found
+	}
+	for guarded, want := range map[types.Object]string{
+		member("connection", "callTool"): "gate.go",
+		member("connection", "request"):  "connection.go",
+		member("gate", "send"):           "gate.go",
+		member("gate", "pass"):           "execute_relay.go",
+		// The fronts receive the method, the bridge passes it to a daemon, and HTTP reads it off a request.
+		s.own.Scope().Lookup("methodCallTool"): "client.go connection.go daemon.go remote.go serve.go transport_http.go",
+	} {
+		users := map[string]bool{}
+		for use, declared := range s.info.Uses {
+			if declared == guarded {
+				users[s.fileOf(use.Pos())] = true
+			}
+		}
+		wantEqual(t, "the users of "+guarded.Name(), strings.Join(slices.Sorted(maps.Keys(users)), " "), want)
+	}
+	for _, file := range s.files {
+		for node := range ast.Preorder(file) {
+			literal, _ := node.(*ast.CompositeLit)
+			text, _ := node.(*ast.BasicLit)
+			if name := s.fileOf(node.Pos()); literal != nil && literal.Type != nil && types.ExprString(literal.Type) == "scope" && name != "gate.go" ||
+				text != nil && text.Value == `"tools/call"` && name != "mcp.go" {
+				t.Errorf("%v goes round the gate", s.positions.Position(node.Pos()))
+			}
+		}
+	}
+}
+
+func TestTheAuditorsTablesAreTrue(t *testing.T) {
+	t.Parallel()
+	_, tables, _ := strings.Cut(readText(t, "docs/security.md"), "## Where to audit")
+	for row := range strings.Lines(tables) {
+		lines, names := 0, []string{}
+		for _, quoted := range regexp.MustCompile("`([\\w.]+)`").FindAllStringSubmatch(row, -1) {
+			if !strings.HasSuffix(quoted[1], ".go") {
+				names = append(names, quoted[1])
+				continue
+			}
+			text := readText(t, quoted[1])
+			for _, name := range names {
+				if !regexp.MustCompile(`(?m)^(type|func)( \(.*?\))? ` + name + `\b`).MatchString(text) {
+					t.Errorf("%s does not declare %s", quoted[1], name)
+				}
+			}
+			lines, names = lines+strings.Count(text, "\n"), nil
+		}
+		if size := regexp.MustCompile(`\| (\d+) \|`).FindStringSubmatch(row); size != nil {
+			if stated, _ := strconv.Atoi(size[1]); max(stated-lines, lines-stated) > stated/20 {
+				t.Errorf("these files have %d lines: %s", lines, row)
 			}
 		}
 	}

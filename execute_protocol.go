@@ -3,6 +3,8 @@
 
 package main
 
+import "time"
+
 // workerCommand is the hidden first argument that makes this binary a worker.
 const workerCommand = "__worker"
 
@@ -56,6 +58,9 @@ const (
 	// methodLog is a notification of one console line: {level, message}.
 	methodLog = "log"
 )
+
+// restDelay is how long a process keeps its spare memory for another script.
+const restDelay = time.Second
 
 // exitOutOfMemory is a worker's exit status when it had to end itself at memory_mb.
 const exitOutOfMemory = 3

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"unicode/utf8"
 )
@@ -90,7 +91,7 @@ func (g *gate) pass(ctx context.Context, call *gatedCall) (object, error) {
 		return nil, g.stop(call, nil, denial{err})
 	}
 
-	earlier := g.run.match(print)
+	earlier := g.run.match(print, call.again)
 	if earlier != nil && !call.again {
 		if result, err := g.run.replay(earlier, call.to.readOnly); result != nil || err != nil {
 			g.writeCall(call, callReplayed, nil)
@@ -311,7 +312,7 @@ func (g *gate) decide(ctx context.Context, call *gatedCall) (*rule, error) {
 
 // confirm follows any wait: the tool must be the one decided on, and no rule may have turned against the call.
 func (g *gate) confirm(ctx context.Context, call *gatedCall, approved bool) (denier *rule, _ error) {
-	decided := call.to.subject
+	decided := call.to
 	if err := g.resolve(ctx, call); err != nil {
 		return nil, err
 	}
@@ -319,8 +320,8 @@ func (g *gate) confirm(ctx context.Context, call *gatedCall, approved bool) (den
 	switch {
 	case err != nil:
 		return by, err
-	case call.to.subject != decided || by.then == verdictAsk && !approved:
-		return nil, denial{fmt.Errorf("%s was not sent, as the tool or its rules changed while it waited; call it again", call.name())}
+	case call.to.subject != decided.subject, by.then == verdictAsk && !approved, approved && !reflect.DeepEqual(call.to.upstream.launch, decided.upstream.launch):
+		return nil, denial{fmt.Errorf("%s was not sent, as the tool, its server or its rules changed while it waited; call it again", call.name())}
 	}
 	return nil, nil
 }

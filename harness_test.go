@@ -90,11 +90,13 @@ type home struct {
 	t   testing.TB
 	dir string
 	env []string
+	// program stands in for the binary, if it is set.
+	program []string
 }
 
 func newHome(t testing.TB) *home {
 	dir := t.TempDir()
-	return &home{t, dir, []string{
+	return &home{t: t, dir: dir, env: []string{
 		"HOME=" + dir,
 		"USERPROFILE=" + dir,
 		"PATH=" + os.Getenv("PATH"),
@@ -134,6 +136,9 @@ func (h *home) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithCancel(context.Background())
 	h.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, jsmcpPath(h.t), args...)
+	if h.program != nil {
+		cmd = exec.CommandContext(ctx, h.program[0], slices.Concat(h.program[1:], args)...)
+	}
 	cmd.Dir, cmd.Env, cmd.WaitDelay = h.dir, h.env, 5*time.Second
 	return cmd
 }

@@ -220,6 +220,11 @@ func (all *jobs) put(v visit, j *job, q *question, wait time.Duration) object {
 	case byForm && v.answersForm:
 		state := rand.Text()
 		all.paused.put(shelfID{v.scope.key, state}, pausedCall{j, v.scope, q, wait}, 0)
+		context.AfterFunc(q.ctx, func() {
+			if _, abandoned := all.paused.get(shelfID{v.scope.key, state}); abandoned && !j.background.Load() {
+				v.session.leaveNotice(v.scope.preset, j.lostReply)
+			}
+		})
 		request := object{{"method", quote(methodElicit)}, {"params", q.form.with("mode", quote("form")).json()}}
 		return object{{"resultType", quote("input_required")}, {"inputRequests", object{{questionKey, request.json()}}.json()}, {"requestState", quote(state)}}
 	case byForm && v.sendForm != nil:

@@ -95,6 +95,7 @@ type run struct {
 	resumes   string
 	limit     int
 	unmatched map[callPrint][]*recordedCall // in their turn
+	refused   map[callPrint][]*recordedCall // matches that gave no answer, and wait for {again: true}
 	replayed  int
 	reweigh   func() // set once the record is shelved, for calls that end later
 }
@@ -131,6 +132,7 @@ func (all *recordShelf) begin(key, preset string, in *session, resumes string, l
 	in.noteCalls(rec.session.calledSoFar()...)
 	rec.runs, rec.running, rec.session = rec.runs+1, true, in
 	r := &run{record: rec, id: fmt.Sprint(rec.id, "-", rec.runs), resumes: resumes, limit: limit, unmatched: map[callPrint][]*recordedCall{}}
+	r.refused = map[callPrint][]*recordedCall{}
 	for _, entry := range rec.entries {
 		r.unmatched[entry.print] = append(r.unmatched[entry.print], entry)
 	}
@@ -151,20 +153,29 @@ func (all *recordShelf) keep(key string, r *run) bool {
 
 // match takes the next recorded call like this one, or returns nil. A failed
 // one has no turn, or a script that had retried it would now send it twice.
-func (r *run) match(print callPrint) *recordedCall {
+// A refused one matches on past the record's end, or a loop of retries would send it.
+func (r *run) match(print callPrint, again bool) *recordedCall {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	refused := r.refused[print]
+	if again && len(refused) > 0 {
+		r.refused[print] = refused[1:]
+		return refused[0]
+	}
 	for len(r.unmatched[print]) > 0 {
 		entry := r.unmatched[print][0]
 		if r.unmatched[print] = r.unmatched[print][1:]; entry.outcome != outcomeError {
 			return entry
 		}
 	}
+	if len(refused) > 0 {
+		return refused[0]
+	}
 	return nil
 }
 
 // replay answers a call from its match. With neither result nor error, the call is to be sent.
-func (r *run) replay(entry *recordedCall, readOnly bool) (object, error) {
+func (r *run) replay(entry *recordedCall, readOnly bool) (_ object, refusal error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -172,13 +183,16 @@ func (r *run) replay(entry *recordedCall, readOnly bool) (object, error) {
 		r.replayed++
 		return entry.result, nil
 	case entry.outcome == outcomeUnknown:
-		return nil, fmt.Errorf("%s was not sent, as this same call may have run in the run that is being resumed. "+
+		refusal = fmt.Errorf("%s was not sent, as this same call may have run in the run that is being resumed. "+
 			"Check whether it did. If so, leave it out; if not, give that one call the option {again: true}", entry.name)
 	case entry.outcome == outcomeOK && !readOnly:
-		return nil, fmt.Errorf("%s was not sent, as this same call succeeded in the run that is being resumed, but its result was not kept "+
+		refusal = fmt.Errorf("%s was not sent, as this same call succeeded in the run that is being resumed, but its result was not kept "+
 			"(jsmcp.limits.resume_mb). Leave it out, or repeat it with the option {again: true}", entry.name)
 	}
-	return nil, nil
+	if refusal != nil && !slices.Contains(r.refused[entry.print], entry) {
+		r.refused[entry.print] = append(r.refused[entry.print], entry)
+	}
+	return nil, refusal
 }
 
 // note records a call that is about to go out, in place of its match if it has one.

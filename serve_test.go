@@ -267,3 +267,54 @@ func TestStateIsSavedWhenAScriptReturns(t *testing.T) {
 	host.value(`return "untouched"`)
 	wantJSON(t, host.value(`return [jsmcp.last, jsmcp.state]`), `{"value":["untouched",{"n":1}]}`)
 }
+
+func TestWhatEachHostIsSent(t *testing.T) {
+	t.Parallel()
+	const code = `return "x".repeat(40000)`
+	for _, c := range []struct {
+		host           string
+		settings       J
+		textAlone, cut bool
+	}{
+		{"claude-code", nil, true, true},
+		{"codex-mcp-client", J{"results": "both"}, false, true},
+		{"opencode", J{"limits": J{"output_kb": 64}}, false, false},
+		{"gemini-cli-mcp-client", nil, false, true},
+		{"another", nil, false, false},
+		{"another", J{"results": "text"}, true, false},
+	} {
+		h, info := homeWith(t, J{"jsmcp": c.settings}), J{"name": c.host, "version": "1"}
+		stateless := modern(scriptCallOf(code), J{})
+		stateless["_meta"].(J)["io.modelcontextprotocol/clientInfo"] = info
+		for _, host := range []*testHost{h.spawn(), h.spawn("client", "--port", h.serve().port)} {
+			modernReply := toolReplyOf(t, host.request("tools/call", stateless))
+			host.request("initialize", J{"protocolVersion": "2025-11-25", "capabilities": J{}, "clientInfo": info})
+			for _, reply := range []toolReply{modernReply, host.call("execute_code", J{"code": code})} {
+				wantEqual(t, "text alone and cut for "+c.host, []bool{reply.Structured == nil, len(reply.text()) < 36_000}, []bool{c.textAlone, c.cut})
+			}
+		}
+	}
+}
+
+func TestTheListOfToolsKeepsToTheBudget(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, withBank(J{"limits": J{"output_kb": 4}}))
+	var tools []J
+	for i := range 500 {
+		tools = append(tools, toolNamed(fmt.Sprint("tool", i), false))
+	}
+	h.write("bank.tools", tools)
+	host := h.connect()
+	for _, args := range []J{{}, {"server": "bank"}} {
+		text := host.call("list_tools", args).Content[0].Text
+		wantEqual(t, "whether it fits", len(text) <= 4096, true)
+		wantContains(t, text, "bank.tool0", "500 tools in all", "query")
+	}
+}
+
+func TestARefusalsCodeAndDataReachTheScript(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, J{"servers": J{"odd": oddUpstream()}})
+	const refusal = `null,"error":{"code":-32000,"message":"Slow down","data":{"retryIn":3}}`
+	wantJSON(t, h.connect().value(`return odd.raw(`+toJSON(J{"raw": refusal})+`).catch(e => [e.code, e.data, e.message.includes("retryIn")])`), `{"value":[-32000,{"retryIn":3},true]}`)
+}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"encoding/json"
@@ -53,6 +54,12 @@ func (s *shelf[T]) get(id shelfID) (thing T, found bool) {
 		return item.thing, true
 	}
 	return thing, false
+}
+
+func (s *shelf[T]) names(key string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(cmp.Or(s.shares[key], &share{}).byName))
 }
 
 func (s *shelf[T]) use(id shelfID) *shelved[T] {
@@ -192,6 +199,13 @@ func (st *sessionStore) end(id shelfID) {
 	defer st.mu.Unlock()
 	st.sessions.remove(id)
 	st.contents.remove(id)
+}
+
+// endAll ends a dropped key's sessions, as its name may pass to another holder.
+func (st *sessionStore) endAll(key string) {
+	for _, name := range st.sessions.names(key) {
+		st.end(shelfID{key, name})
+	}
 }
 
 type session struct {

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"syscall"
 )
@@ -20,3 +21,7 @@ func unreadInput(*os.File, string) int { return 0 }
 // Only Linux counts threads against the limit on processes.
 func reserveThreads() {}
 func awaitExit(int)   {}
+
+// Only Linux has seccomp, and counts mapped memory against RLIMIT_DATA.
+func confine() error          { return errors.New("only Linux has seccomp") }
+func limitDataSegment(uint64) {}

@@ -12,6 +12,11 @@ import (
 	"syscall"
 )
 
+const (
+	terminalDevice       = "/dev/tty"
+	errConnectionRefused = syscall.ECONNREFUSED
+)
+
 // inheritedVariables are all that a local server gets of our environment.
 var inheritedVariables = []string{"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"}
 

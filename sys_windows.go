@@ -15,6 +15,11 @@ import (
 	"unsafe"
 )
 
+const (
+	terminalDevice       = "CONIN$"
+	errConnectionRefused = syscall.Errno(10061) // WSAECONNREFUSED
+)
+
 var inheritedVariables = []string{
 	"APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT", "PROCESSOR_ARCHITECTURE",
 	"PROGRAMDATA", "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR",
@@ -29,6 +34,10 @@ func unreadInput(*os.File, string) int { return 0 }
 // Only Linux counts threads against the limit on processes.
 func reserveThreads() {}
 func awaitExit(int)   {}
+
+// Only Linux has seccomp, and counts mapped memory against RLIMIT_DATA.
+func confine() error          { return errors.New("only Linux has seccomp") }
+func limitDataSegment(uint64) {}
 
 var (
 	kernel32      = syscall.NewLazyDLL("kernel32.dll")

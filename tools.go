@@ -114,6 +114,7 @@ func (h *hub) load(c *config, presets []string, restart string) error {
 	for name, held := range old.keys {
 		if next.keys[name] != held {
 			held.drop(errKeyDropped)
+			h.sessions.endAll(name)
 		}
 	}
 	h.jobs.scriptTurns.update(func() {}) // There may be more now.

@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func homeWithOdd(t *testing.T, habits ...string) *home {
@@ -317,4 +319,225 @@ func TestChildrenDieWithAKilledJsmcp(t *testing.T) {
 	children := childrenOf(host.cmd.Process.Pid, "")
 	host.cmd.Process.Kill()
 	wantGone(t, children...)
+}
+
+func (h *home) starts(name string) int { return strings.Count(h.read(name+".ledger"), "start ") }
+
+// running counts the processes of a bank that have not ended by themselves.
+func (h *home) running(name string) int {
+	return h.starts(name) - strings.Count(h.read(name+".ledger"), "end ")
+}
+
+func (h *home) awaitRunning(name string, count int) {
+	h.t.Helper()
+	eventually(h.t, fmt.Sprint(count, " of ", name, " run"), func() bool { return h.starts(name) > 0 && h.running(name) == count })
+}
+
+func (h *home) cacheFiles() []string {
+	files, _ := filepath.Glob(filepath.Join(h.dir, "*", "jsmcp", "tools", "*.json"))
+	onMacs, _ := filepath.Glob(filepath.Join(h.dir, "Library", "Caches", "jsmcp", "tools", "*.json"))
+	return append(files, onMacs...)
+}
+
+func TestALazyServerIsListedFromItsCacheAndJudgedLive(t *testing.T) {
+	t.Parallel()
+	const token = "hunter2-hunter2"
+	h := homeWith(t, J{
+		"servers": J{"bank": bank("bank", J{"lazy": true, "strip_tool_prefix": true, "env": J{"TOKEN": token}})},
+		"jsmcp":   J{"rules": []J{{"read_only": false, "then": "deny"}}},
+	})
+	h.write("bank.tools", []J{toolNamed("b_gone", true), toolNamed("b_read", true), {"name": "b_stays", "description": token, "annotations": J{"readOnlyHint": true}}})
+	first := h.connect()
+	live := first.call("list_tools", J{"query": "read gone"}).text()
+	h.awaitRunning("bank", 0)
+	first.stop()
+	info, _ := os.Stat(h.cacheFiles()[0])
+	wantEqual(t, "whether others can read the cache", info.Mode()&0o077 != 0 && runtime.GOOS != "windows", false)
+	wantContains(t, readText(t, h.cacheFiles()[0]), `"version":1`, "b_stays")
+	wantLacks(t, readText(t, h.cacheFiles()[0]), token)
+
+	h.write("bank.tools", []J{toolNamed("b_read", false), toolNamed("b_stays", true), toolNamed("fresh", true)})
+	cached := readText(t, h.cacheFiles()[0])
+	for code, want := range map[string]string{
+		`await bank.gone({})`:       "has no tool",
+		`await bank.read({})`:       "denied",
+		`return bank.fresh({n: 1})`: `{"n":1}`,
+		`return (await Promise.all(Array.from({length: 100}, () => bank.stays({})))).length`: `{"value":100}`,
+	} {
+		os.WriteFile(h.cacheFiles()[0], []byte(cached), 0o600)
+		before, host := h.starts("bank"), h.connect()
+		wantJSON(t, host.call("list_servers", J{}).Structured, `{"servers":[{"name":"bank","ok":true,"idle":true}]}`)
+		wantEqual(t, "the signatures", host.call("list_tools", J{"query": "read gone"}).text(), live)
+		wantJSON(t, host.value(`return Object.keys(bank)`), `{"value":["gone","read","stays"]}`)
+		wantEqual(t, "the starts before a call", h.starts("bank"), before)
+		wantContains(t, host.call("execute_code", J{"code": code}).text(), want)
+		wantEqual(t, "the starts after it", h.starts("bank"), before+1)
+		host.stop()
+	}
+	wantEqual(t, "the number of calls", len(h.calls("bank")), 101)
+}
+
+func TestABadCacheCostsOneStart(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, withBank(J{"lazy": true}))
+	wantListed := func(starts int) {
+		t.Helper()
+		host := h.connect()
+		wantContains(t, host.call("list_tools", J{}).text(), "pay")
+		host.stop()
+		wantEqual(t, "the number of starts", h.starts("bank"), starts)
+	}
+	wantListed(1)
+	file := h.cacheFiles()[0]
+	good := readText(t, file)
+	for i, damaged := range []string{"", good[:len(good)/2], "null", `{"version":1}`, `{"version":1,"tools":[{}]}`, strings.Replace(good, `"version":1`, `"version":2`, 1)} {
+		os.WriteFile(file, []byte(damaged), 0o600)
+		wantListed(2 + i)
+	}
+	wantListed(7)
+	h.write(".config/jsmcp/config.json", J{"servers": J{"bank": bank("bank", J{"lazy": true}, "changed")}})
+	wantListed(8)
+	os.RemoveAll(filepath.Dir(file))
+	os.WriteFile(filepath.Dir(file), nil, 0o600)
+	wantListed(9)
+}
+
+func TestAnEmptyCacheIsFilledAFewAtATime(t *testing.T) {
+	t.Parallel()
+	h, servers := newHome(t), J{"wanted": bank("wanted", nil)}
+	for i := range 12 {
+		servers[fmt.Sprint("s", i)] = bank("slow", nil, fmt.Sprint(i))
+	}
+	h.write(".config/jsmcp/config.json", J{"servers": servers, "jsmcp": J{"lazy": true}})
+	held := h.write("slow.held", "")
+	host := h.connect()
+	h.awaitRunning("slow", 4)
+	wantJSON(t, host.value(`return wanted.pay({n: 1})`), `{"n":1}`)
+	wantEqual(t, "the number of starts", h.starts("slow"), 4)
+	os.Remove(held)
+	wantLacks(t, host.call("list_servers", J{}).text(), "error")
+	h.awaitRunning("slow", 0)
+	wantEqual(t, "the number of caches", len(h.cacheFiles()), 13)
+}
+
+func TestAnIdleStopCutsNoCallAndNoQuestion(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, J{"servers": J{"bank": bank("bank", J{"idle_stop_s": 1})}, "jsmcp": J{"rules": []J{{"tool": "bank.secret", "then": "ask"}}}})
+	host := h.formHost()
+	h.awaitRunning("bank", 0)
+	wantContains(t, host.call("list_servers", J{}).text(), `"idle":true`)
+	_, reply := host.beginScript(`await bank.pay({ms: 1500}); return bank.secret({n: 1})`)
+	question := host.await(host.unasked)
+	starts := h.starts("bank")
+	time.Sleep(1500 * time.Millisecond)
+	host.sendLine(toJSON(J{"jsonrpc": "2.0", "id": question.ID, "result": accepting("once")}))
+	wantJSON(t, toolReplyOf(t, host.await(reply)).Structured, `{"n":1}`)
+	wantEqual(t, "the number of starts", h.starts("bank"), starts)
+	host.value(`for (let n = 0; n < 5; n++) { await new Promise(r => setTimeout(r, 997 + n)); await bank.read({n}) }`)
+	wantEqual(t, "the number of calls", len(h.calls("bank")), 7)
+	h.awaitRunning("bank", 0)
+}
+
+func TestEachSessionHasItsOwnInstance(t *testing.T) {
+	t.Parallel()
+	config := J{"servers": J{"bank": bank("bank", J{"per_session": true})}, "jsmcp": J{"limits": J{"instances": 2}}}
+	h := homeWith(t, config)
+	d := h.serve()
+	const pid = `return bank.read({pid: true})`
+	a, b := d.socket(""), h.connect("client", "--port", d.port)
+	own := a.value(pid)
+	wantEqual(t, "whether two sessions share a process", b.value(pid) == own, false)
+	wantEqual(t, "the process", a.value(pid), own)
+	wantContains(t, d.api("execute_code", J{"code": pid}).text(), "sessionId=NAME")
+	wantContains(t, d.api("execute_code&sessionId=c", J{"code": pid}).text(), "limits.instances")
+	b.stop()
+	h.awaitRunning("bank", 1)
+
+	job := fieldOf(a.call("execute_code", inBackground(`await bank.pay({freeze: true}); await new Promise(r => setTimeout(r, 300)); `+pid)).Structured, "job")
+	h.awaitCalls("bank", 4)
+	a.stdin.Close()
+	h.write("bank.thawed", "")
+	wantJSON(t, d.api("execute_code", J{"job": job}).Structured, own)
+	h.awaitRunning("bank", 0)
+
+	config["servers"] = J{"bank": bank("bank", J{"per_session": true, "idle_stop_s": 1})}
+	d.reload(config)
+	for range 2 {
+		wantContains(t, d.api("execute_code&sessionId=c", J{"code": pid}).text(), `{"pid":`)
+		h.awaitRunning("bank", 0)
+	}
+	wantContains(t, h.run("exec", pid).stdout, `{"pid":`)
+}
+
+func TestResourcesAndPromptsAreTools(t *testing.T) {
+	t.Parallel()
+	for _, era := range []string{"legacy", "modern"} {
+		h := homeWith(t, J{
+			"servers": J{"bank": bank("bank", J{"resources": true, "prompts": true, "strip_tool_prefix": true}, era), "off": bank("off", nil)},
+			"jsmcp":   J{"rules": []J{{"tool": "bank.read_resource", "where": J{"uri": J{"glob": "private:*"}}, "then": "deny"}, {"read_only": false, "then": "deny"}}},
+		})
+		h.write("bank.tools", []J{toolNamed("list_a", true), toolNamed("list_get_prompt", true)})
+		host := h.connect()
+		wantJSON(t, host.value(`return [Object.keys(bank), "list_prompts" in off, await bank.list_resources(), await bank.read_resource({uri: "a:1"}),
+			await bank.list_prompts(), await bank.get_prompt({n: 1})]`), `{"value":[["a","get_prompt","list_prompts","list_resources","read_resource"], false,
+			{"resources":[{"uri":"a:1"},{"uri":"a:2"}],"resourceTemplates":[]}, {"contents":[{"uri":"a:1","blob":"AAEC"}]}, {"prompts":[{"name":"greet"}]}, {"n":1}]}`)
+		wantContains(t, host.failure(`await bank.read_resource({uri: "private:key"})`), "denied")
+		h.wantCalls("bank", "resource a:1", `list_get_prompt {"n":1}`)
+		wantContains(t, h.run("check").stdout, "off offers resources", "off offers prompts")
+		h.write("bank.tools", []J{})
+		wantJSON(t, h.connect().value(`return bank.get_prompt({name: "greet", arguments: {a: "b"}})`), `{"messages":[{"role":"user","content":{"a":"b"}}]}`)
+	}
+}
+
+func TestRootsAreOfferedOnlyWhenSet(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	h := homeWith(t, J{"servers": J{
+		"none": bank("none", nil), "fixed": bank("fixed", J{"roots": []string{"/srv/a b"}}), "fresh": bank("fresh", J{"roots": "/srv"}, "modern"),
+		"hosts": bank("hosts", J{"roots": "host"}),
+	}})
+	host := h.spawn()
+	host.initialize(J{"roots": J{}})
+	const code = `return Promise.all([none, fixed, fresh, hosts].map(async s => (await s.read({roots: true})).roots?.roots[0].uri))`
+	for _, uri := range []string{"file:///one", "file:///two"} {
+		_, reply := host.beginScript(code)
+		host.sendLine(toJSON(J{"jsonrpc": "2.0", "id": host.await(host.unasked).ID, "result": J{"roots": []J{{"uri": uri}}}}))
+		wantJSON(t, toolReplyOf(t, host.await(reply)).Structured, `{"value":[null,"file:///srv/a%20b","file:///srv","`+uri+`"]}`)
+	}
+	call := modern(scriptCallOf(code), J{"roots": J{}})
+	wantContains(t, string(host.request("tools/call", call).Result), "input_required", "roots/list")
+	call["inputResponses"] = J{"roots": J{"roots": []J{{"uri": "file:///three"}}}}
+	wantContains(t, toolReplyOf(t, host.request("tools/call", call)).text(), "file:///three")
+	wantContains(t, h.serve().api("list_servers", J{}).text(), "per_session")
+}
+
+func TestAServerThatStopsAnsweringIsShownAndCanBeRestarted(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, withBank(nil))
+	d := h.serve()
+	freeze := func() {
+		d.api("execute_code", J{"code": `await bank.read({}); await bank.pay({freeze: true}, {timeoutMs: 500})`})
+		wantContains(t, d.api("list_servers", J{}).text()+h.run("status", "--port", d.port).stdout, `"error"`, "bank: error", "not answering")
+	}
+	freeze()
+	wantEqual(t, "the output of restart", h.run("restart", "bank", "--port", d.port), finished{stdout: "bank: ok\n"})
+	wantContains(t, h.run("restart", "bnak", "--port", d.port).stderr, "Did you mean bank")
+	freeze()
+	h.write("bank.thawed", "")
+	eventually(t, "it is well again", func() bool { return strings.Contains(d.api("list_servers", J{}).text(), `"ok":true`) })
+	wantEqual(t, "the number of starts", h.starts("bank"), 2)
+}
+
+func TestAServerSwitchedOffAndOnNeverRunsTwice(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	on := J{"servers": J{"odd": oddUpstream("stubborn")}}
+	h := homeWith(t, on)
+	d := h.serve()
+	host := d.socket("")
+	old := host.value(`return (await odd.info({})).pids[0]`)
+	d.reload(J{"servers": J{}})
+	d.reload(on)
+	wantEqual(t, "whether it is the old process", host.value(`return (await odd.info({})).pids[0]`) == old, false)
+	wantEqual(t, "the number of processes", len(childrenOf(d.cmd.Process.Pid, "stubborn")), 1)
 }

@@ -86,8 +86,6 @@ const (
 	watchInterval = 10 * time.Millisecond
 	// graceTicks is how long a script at memory_mb has to say where it was.
 	graceTicks = 3
-	// restDelay is how long a process keeps its spare memory for another script.
-	restDelay = time.Second
 	// gcPercent lets a script take 32 MB before the first collection.
 	gcPercent = 800
 	// grownGCPercent takes over at retireSize, where memory matters more than time.

@@ -1,0 +1,95 @@
+// jsmcp approve, on a pseudo-terminal.
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"unsafe"
+)
+
+// onTerminal runs jsmcp, types an answer to its first question, and returns what the screen got.
+func (h *home) onTerminal(answer string, args ...string) string {
+	h.t.Helper()
+	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
+	if err != nil {
+		h.t.Skip(err)
+	}
+	defer keyboard.Close()
+	var number uint32
+	syscall.Syscall(syscall.SYS_IOCTL, keyboard.Fd(), syscall.TIOCSPTLCK, uintptr(unsafe.Pointer(&number)))
+	syscall.Syscall(syscall.SYS_IOCTL, keyboard.Fd(), syscall.TIOCGPTN, uintptr(unsafe.Pointer(&number)))
+	device, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	cmd, screen := h.command(args...), &sharedBuffer{}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = device, device, device
+	cmd.Start()
+	device.Close()
+	shown := whenDone(func() { io.Copy(screen, keyboard) })
+	eventually(h.t, "jsmcp asks", func() bool { return strings.Contains(screen.String(), "Allow ") })
+	io.WriteString(keyboard, answer+"\n")
+	waitForExit(h.t, cmd)
+	<-shown
+	return screen.String()
+}
+
+func TestOnlyATerminalReleasesAWaitingJob(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, askingFor("bank.pay"))
+	host := h.connect()
+	status := host.call("execute_code", J{"code": `return bank.pay({n: "\u001b[2J\u009b\u202e", long: "x".repeat(5000) + "end"})`}).Structured
+	wantEqual(t, "the status", fieldOf(status, "status"), "waiting")
+	wantContains(t, string(status), "jsmcp approve", `"server":"bank","tool":"pay"`)
+	wantEqual(t, "the exit code behind a pipe", h.runWithInput("once\n", "approve").code, 1)
+	host.call("execute_code", J{"job": fieldOf(status, "job"), "waitMs": 100, "decision": "once", "approve": true})
+	listed := h.run("approve", "--list").stdout + h.run("approve", "--list", "--json").stdout
+	h.wantCalls("bank")
+
+	screen := h.onTerminal("yes\nonce", "approve")
+	wantContains(t, screen+listed, `\u001b[2J\u009b\u202e`, strings.Repeat("x", 5000)+"end")
+	wantLacks(t, screen+listed, "\x1b", "\u009b", "\u202e")
+	wantEqual(t, "n", fieldOf(host.call("execute_code", J{"job": fieldOf(status, "job")}).Structured, "n"), "\x1b[2J\u009b\u202e")
+	wantEqual(t, "the number of calls", len(h.calls("bank")), 1)
+}
+
+func TestExecAsksOnItsOwnTerminal(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, askingFor("bank.pay"))
+	wantContains(t, h.onTerminal("script", "exec", `await bank.pay({n: 1}); return bank.pay({n: 2})`), `{"n":2}`)
+	wantContains(t, h.onTerminal("no", "exec", "--port", h.serve().port, `await bank.pay({n: 3})`), "did not allow")
+	unattended := h.command("exec", `await bank.pay({n: 4})`)
+	unattended.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	output, _ := unattended.CombinedOutput()
+	wantContains(t, string(output), "no terminal")
+	h.wantCalls("bank", `pay {"n":1}`, `pay {"n":2}`)
+}
+
+func TestAnotherUserCannotReachTheDesk(t *testing.T) {
+	if os.Getuid() != 0 {
+		t.Skip("it takes root to be another user")
+	}
+	h := homeWith(t, askingFor("bank.pay")) // Not in parallel: a process that another test starts could hold the copy open.
+	copied := h.write("jsmcp", readText(t, jsmcpPath(t)))
+	desk := filepath.Dir(h.write(".local/state/jsmcp/approve/x", ""))
+	os.Chmod(copied, 0o755)
+	for folder := desk; folder != filepath.Dir(filepath.Dir(h.dir)); folder = filepath.Dir(folder) {
+		os.Chmod(folder, 0o755)
+	}
+	h.connect().call("execute_code", J{"code": `await bank.pay({n: "private"})`})
+	wantContains(t, h.run("approve", "--list").stdout, "private")
+	info, _ := os.Stat(desk)
+	wantEqual(t, "the folder's mode", info.Mode().Perm(), 0o700)
+	other := exec.Command(copied, "approve", "--list")
+	other.Env, other.SysProcAttr = h.env, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	output, _ := other.CombinedOutput()
+	wantContains(t, string(output), "not permitted")
+	wantLacks(t, string(output), "private")
+}
