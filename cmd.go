@@ -38,7 +38,7 @@ func runStdio(ctx context.Context, o *options) error {
 }
 
 func runExec(ctx context.Context, o *options) error {
-	args, err := o.scriptArguments(ctx)
+	args, err := scriptArguments(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func runExec(ctx context.Context, o *options) error {
 }
 
 // scriptArguments builds the arguments of execute_code.
-func (o *options) scriptArguments(ctx context.Context) (object, error) {
+func scriptArguments(ctx context.Context, o *options) (object, error) {
 	code, err := []byte(o.operand), error(nil)
 	switch {
 	case (len(o.operands) > 0) == (o.file+o.script != "") || o.file != "" && o.script != "":

@@ -81,11 +81,6 @@ func listLogins(c *config) {
 	}
 }
 
-// looksUsable judges a login without asking the server.
-func (o *oauthAgent) looksUsable(login storedLogin) bool {
-	return login.Tokens.Access != "" && login.Refusal.Status != http.StatusUnauthorized && (!login.Tokens.nearExpiry() || o.canRenew(login))
-}
-
 func logOut(o *oauthAgent) error {
 	_, err := o.store.update(func(now *storedLogin) { *now = storedLogin{} })
 	if err == nil {

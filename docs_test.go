@@ -117,8 +117,8 @@ var confined = map[string]string{
 	"go.yaml.in/yaml":            "config_syntax",
 	"os/exec":                    "sys proc cmd_auth",
 	"net/http":                   "config httpclient oauth remote transport connection dial daemon client cmd_auth",
-	"syscall":                    "sys worker_confine daemon main",
-	"unsafe":                     "sys worker_confine",
+	"syscall":                    "sys daemon main",
+	"unsafe":                     "sys",
 }
 
 func isOneOf(file, prefixes string) bool {

@@ -548,3 +548,8 @@ func remedyFor(err error) string {
 }
 
 const resourceRemedy = "set oauth.resource to the API's own identifier, or to false"
+
+// looksUsable judges a login without asking the server.
+func (o *oauthAgent) looksUsable(login storedLogin) bool {
+	return login.Tokens.Access != "" && login.Refusal.Status != http.StatusUnauthorized && (!login.Tokens.nearExpiry() || o.canRenew(login))
+}

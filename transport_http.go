@@ -135,8 +135,18 @@ func (r *eventReader) piece() (text []byte, more bool, err error) {
 
 var errSessionExpired = errors.New("the server has forgotten the session")
 
+// An httpLink makes the requests of either transport. HTTP+SSE has no use for its fields.
+type httpLink struct {
+	*link
+	notices eventReader // owned by listenOnce
+
+	mu      sync.Mutex
+	session string
+	version string // of the legacy handshake; "" before it, and in the modern era
+}
+
 // fetch sends one request, with m as its body if there is one.
-func (l *link) fetch(ctx context.Context, method, url string, header http.Header, m *message) (*http.Response, error) {
+func (h *httpLink) fetch(ctx context.Context, method, url string, header http.Header, m *message) (*http.Response, error) {
 	var body io.Reader
 	if m != nil {
 		body = bytes.NewReader(m.json())
@@ -147,45 +157,45 @@ func (l *link) fetch(ctx context.Context, method, url string, header http.Header
 		return nil, notSentError{errors.New("its \"url\" is not valid")}
 	}
 	request.Header = header
-	do := l.remote.do
-	if !l.listed.Load() && (m != nil || header.Get(headerVersion) == "") { // Nothing waits for the stream of notices.
-		do = l.doWhileConnecting
+	do := h.remote.do
+	if !h.listed.Load() && (m != nil || header.Get(headerVersion) == "") { // Nothing waits for the stream of notices.
+		do = h.doWhileConnecting
 	}
 	response, err := do(request)
 	// A refusal of one tool, or one broken exchange, says nothing of the session.
-	if wasNotSent(err) && ctx.Err() == nil && (!needsLogin(err) || l.remote.loginPending()) {
-		l.retire(err)
+	if wasNotSent(err) && ctx.Err() == nil && (!needsLogin(err) || h.remote.loginPending()) {
+		h.retire(err)
 	}
 	return response, err
 }
 
 // doWhileConnecting outwaits a busy server. No tool is called yet, so any request can be repeated.
-func (l *link) doWhileConnecting(request *http.Request) (*http.Response, error) {
+func (h *httpLink) doWhileConnecting(request *http.Request) (*http.Response, error) {
 	const maxTries, longestWait = 5, 30 * time.Second
-	for try := 1; pause(request.Context(), time.Until(time.UnixMilli(l.busyUntil.Load()))); try++ {
-		response, err := l.remote.do(request)
+	for try := 1; pause(request.Context(), time.Until(time.UnixMilli(h.busyUntil.Load()))); try++ {
+		response, err := h.remote.do(request)
 		if err != nil {
 			return nil, err
 		}
 		for _, cookie := range response.Cookies() {
-			l.secrets.add(cookie.Value)
+			h.secrets.add(cookie.Value)
 		}
 		wait := retryAfter(response)
 		if wait == 0 || wait > longestWait || try == maxTries {
 			return response, nil
 		}
 		response.Body.Close()
-		l.busyUntil.Store(time.Now().Add(wait).UnixMilli() + 1)
+		h.busyUntil.Store(time.Now().Add(wait).UnixMilli() + 1)
 	}
 	return nil, notSentError{context.Cause(request.Context())}
 }
 
 // exchangeContext ends with the link, and with ctx until answered is called.
 // Cancelling an answered request would cost its connection.
-func (l *link) exchangeContext(ctx context.Context) (_ context.Context, answered func() bool, cancel func()) {
+func (h *httpLink) exchangeContext(ctx context.Context) (_ context.Context, answered func() bool, cancel func()) {
 	exchange, end := context.WithCancel(context.WithoutCancel(ctx))
 	answered = context.AfterFunc(ctx, end)
-	unlink := context.AfterFunc(l.peer.ctx, end)
+	unlink := context.AfterFunc(h.peer.ctx, end)
 	return exchange, answered, func() {
 		answered()
 		unlink()
@@ -221,7 +231,7 @@ func httpStatusOf(err error) int {
 func hasStatus(err error, status int) bool { return httpStatusOf(err) == status }
 
 // refusalOf reads why the server did not serve a request.
-func (l *link) refusalOf(response *http.Response) error {
+func (h *httpLink) refusalOf(response *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
 	e := &httpRefusal{status: response.StatusCode}
 	e.text = fmt.Sprintf("the server answered HTTP %d %s", e.status, http.StatusText(e.status))
@@ -243,22 +253,13 @@ func (l *link) refusalOf(response *http.Response) error {
 	case !isPage:
 		detail = string(body)
 	}
-	if detail = shorten(oneLine(l.secrets.mask(detail)), 1000); detail != "" {
+	if detail = shorten(oneLine(h.secrets.mask(detail)), 1000); detail != "" {
 		e.text += ": " + detail
 	}
 	if wait := retryAfter(response); wait > time.Second {
 		e.text += fmt.Sprintf("; it asks for a wait of %v", wait.Round(time.Second))
 	}
 	return e
-}
-
-type httpLink struct {
-	*link
-	notices eventReader // owned by listenOnce
-
-	mu      sync.Mutex
-	session string
-	version string // of the legacy handshake; "" before it, and in the modern era
 }
 
 func openHTTP(l *link) {
@@ -503,7 +504,8 @@ func (h *httpLink) endSession() {
 	}
 }
 
-func openSSE(ctx context.Context, l *link) error {
+func openSSE(ctx context.Context, plain *link) error {
+	l := &httpLink{link: plain}
 	// The stream outlives ctx, which bounds only the wait for the endpoint.
 	defer context.AfterFunc(ctx, func() { l.peer.close(context.Cause(ctx)) })()
 	stream, err := l.fetch(l.peer.ctx, http.MethodGet, l.launch.url, http.Header{"Accept": {eventStreamType}}, nil)
@@ -562,7 +564,7 @@ func awaitEndpoint(events *eventReader, base *url.URL) (string, error) {
 	}
 }
 
-func postToEndpoint(ctx context.Context, l *link, target string, m *message) error {
+func postToEndpoint(ctx context.Context, l *httpLink, target string, m *message) error {
 	response, err := l.fetch(ctx, http.MethodPost, target, http.Header{}, m)
 	if err != nil {
 		return err

@@ -479,3 +479,16 @@ func orThrow[T any](value T, err error) T {
 	}
 	return value
 }
+
+// ownerOf returns the text of what a property was read from, if the line shows it.
+// goja points at the name, at the bracket, or, in a method call, somewhere before.
+func (p scriptPlace) ownerOf(name string) string {
+	if strings.HasPrefix(p.after, "[") {
+		return lastOperand(p.before)
+	}
+	line, from := p.before+p.after, max(0, len(p.before)-1)
+	if i := strings.Index(line[from:], "."+name); i >= 0 {
+		return lastOperand(line[:from+i])
+	}
+	return ""
+}

@@ -447,15 +447,6 @@ func (in *inspector) writeList(opening string, entries iter.Seq2[string, goja.Va
 	in.WriteString(closing)
 }
 
-func (f scriptFailure) answer() object { return object{{"failure", encode(f)}} }
-
-func (f scriptFailure) String() string {
-	if f.Line == 0 {
-		return f.Message
-	}
-	return fmt.Sprintf("%s (line %d, column %d)", f.Message, f.Line, f.Column)
-}
-
 // callSite captures enough frames to get past those of jsmcp's own.
 func (r *realm) callSite() []goja.StackFrame { return r.vm.CaptureCallStack(4, nil) }
 
@@ -607,19 +598,6 @@ func (r *realm) explainNoFunction(name string, at scriptPlace) string {
 		return cmp.Or(lastOperand(at.before), name, "The value") + " is not a function."
 	}
 	return server.explainMiss(name)
-}
-
-// ownerOf returns the text of what a property was read from, if the line shows it.
-// goja points at the name, at the bracket, or, in a method call, somewhere before.
-func (p scriptPlace) ownerOf(name string) string {
-	if strings.HasPrefix(p.after, "[") {
-		return lastOperand(p.before)
-	}
-	line, from := p.before+p.after, max(0, len(p.before)-1)
-	if i := strings.Index(line[from:], "."+name); i >= 0 {
-		return lastOperand(line[:from+i])
-	}
-	return ""
 }
 
 var operandPattern = sync.OnceValue(func() *regexp.Regexp {
