@@ -88,7 +88,7 @@ func (a daemonAddress) unreachable(err error) error {
 	} else if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
-	return fmt.Errorf("no answer from a daemon at %s (%v); start one with jsmcp server, or check --host and --port", a.base.Host, err)
+	return fmt.Errorf("no answer from a daemon at %s (%v); start one with jsmcp server, or check --host and --port, or --url", a.base.Host, err)
 }
 
 // refusal words an answer that is no success.
@@ -98,6 +98,9 @@ func (a daemonAddress) refusal(response *http.Response, keyErr error) error {
 	if response.StatusCode == http.StatusUnauthorized {
 		reason = fmt.Sprintf("%v; copy the daemon's api-key.txt into the config folder, or set %s",
 			cmp.Or(keyErr, errors.New("the API key is wrong")), apiKeyVariable)
+	}
+	if response.StatusCode == http.StatusBadRequest && asObject(body) == nil && a.base.Scheme == "http" {
+		reason += " If it has TLS, write --url https://" + a.base.Host
 	}
 	return refuse(response.StatusCode, "the daemon at %s answered HTTP %d: %s", a.base.Host, response.StatusCode, reason)
 }

@@ -250,7 +250,7 @@ func (d *daemon) route(w http.ResponseWriter, r *http.Request) error {
 	var serve func(http.ResponseWriter, *http.Request, scope) error
 	switch path := r.URL.Path; {
 	case !slices.Contains([]string{"/mcp", "/api/call", "/api/reload", "/api/restart"}, path):
-		return refuse(http.StatusNotFound, "there is no such route; jsmcp has /mcp and /api/call")
+		return refuse(http.StatusNotFound, "there is no such route; jsmcp has /mcp, /api/call, /api/reload and /api/restart")
 	case path != "/mcp" && r.Method != http.MethodPost:
 		w.Header().Set("Allow", "POST")
 		return refuse(http.StatusMethodNotAllowed, "%s takes POST", path)

@@ -36,13 +36,16 @@ type failureReport struct {
 }
 
 // offerResume teaches repair at the moment that it is needed.
-func (f *failureReport) offerResume(run string, resumed bool) {
+func (f *failureReport) offerResume(run string, resumed, isLong bool) {
 	f.Run = run
 	if !slices.ContainsFunc(f.Calls, func(c callSummary) bool { return c.Outcome != outcomeError }) && !resumed {
 		return // Nothing could be repeated.
 	}
 	f.Hint = fmt.Sprintf("To go on, fix the script and send all of it again with {resume: %q}. "+
 		"Calls that were ok then give their recorded results and are not repeated, if their arguments are the same.", run)
+	if isLong {
+		f.Hint += " If it needs more time, add background: true."
+	}
 	if slices.ContainsFunc(f.Calls, func(c callSummary) bool { return c.Outcome == outcomeUnknown }) {
 		f.Hint += " One that is unknown will throw, unsent: check whether it ran, then leave it out, or give that call alone {again: true}."
 	}

@@ -100,6 +100,9 @@ func TestWhatAResumedScriptSends(t *testing.T) {
 	for _, unknown := range []string{"x", run + "-99", run + "-", strings.ToUpper(run) + "0"} {
 		wantContains(t, host.call("execute_code", J{"code": `await bank.pay({})`, "resume": unknown}).text(), "nothing was run")
 	}
+	for _, name := range []string{"run", "Resume", "resume_id"} {
+		wantContains(t, host.call("execute_code", J{"code": `await bank.pay({})`, name: run}).text(), `goes in \"resume\"`)
+	}
 	host.call("execute_code", J{"code": `await bank.read({ms: 600000})`, "resume": run, "background": true, "waitMs": 0})
 	wantContains(t, host.call("execute_code", J{"code": `await bank.pay({})`, "resume": run}).text(), "still running")
 	wantEqual(t, "whether a refused script ran", slices.Contains(h.calls("bank"), "pay {}"), false)
@@ -228,6 +231,11 @@ func TestSavedScripts(t *testing.T) {
 	h.write(folder+"default/kept.js.new/x", "") // The next content cannot be written, as on a full disk.
 	wantContains(t, run(host, J{"code": "return 5", "save": "kept"}), "could not be saved")
 	wantContains(t, run(host, J{"script": "kept"}), `{"value":4}`)
+
+	h.write("project/scripts/deploy.js", "// Deploys.")
+	listed := h.connect("run", "--config", h.write("project/.mcp.json", J{})).call("list_tools", J{}).text()
+	wantContains(t, listed, "rent")
+	wantLacks(t, listed, "deploy")
 
 	h = homeWith(t, J{})
 	wantContains(t, run(h.connect(), J{"code": "return 1", "save": "x"}), "save_scripts")

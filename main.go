@@ -119,7 +119,7 @@ func generalHelp() string {
 }
 
 func (c command) help(o *options) string {
-	text := fmt.Sprintf("Usage: jsmcp %s %s [flags]\n\n%s.\n\nFlags:\n", c.name, c.operand, strings.ToUpper(c.summary[:1])+c.summary[1:])
+	text := fmt.Sprintf("Usage: jsmcp %s [flags]\n\n%s.\n\nFlags:\n", strings.TrimSpace(c.name+" "+c.operand), strings.ToUpper(c.summary[:1])+c.summary[1:])
 	for name := range strings.FieldsSeq(c.flags) {
 		text += o.describe(name)
 	}

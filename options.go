@@ -141,7 +141,7 @@ func (o *options) daemonURL() url.URL {
 	if o.url == "" {
 		return url.URL{Scheme: "http", Host: net.JoinHostPort(strings.Trim(o.host, "[]"), strconv.Itoa(o.port))}
 	}
-	given, err := url.Parse(o.url)
+	given, err := url.Parse(strings.NewReplacer("ws://", "http://", "wss://", "https://").Replace(o.url)) // As the daemon logs it.
 	if err != nil || given.Scheme != "http" && given.Scheme != "https" || given.RawQuery != "" {
 		return url.URL{}
 	}

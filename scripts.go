@@ -26,8 +26,9 @@ func isScriptName(name string) bool {
 	return name != "" && len(name) <= 64 && strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-") == ""
 }
 
+// common is not beside a host's file that lies in a project or the home folder, whose scripts are for other uses.
 func (f scriptFolder) common() string {
-	if f.config.path == "" {
+	if name := filepath.Base(f.config.path); strings.HasPrefix(name, ".") || strings.HasPrefix(name, "opencode.") {
 		folder, _ := configFolder()
 		return filepath.Join(folder, "scripts")
 	}
@@ -56,7 +57,7 @@ func (f scriptFolder) folders() []string {
 func (f scriptFolder) read(name string) (code string, saved bool, _ error) {
 	for _, folder := range f.folders() {
 		path := filepath.Join(folder, name+".js")
-		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Lstat(path); err != nil && !errors.Is(err, fs.ErrPermission) {
 			continue
 		}
 		text, err := "", errors.New("it is no regular file") // A pipe would never end.

@@ -390,8 +390,8 @@ func (h *hub) see(r *relay, o *order, awaitTurn func(context.Context) error) end
 	if e.failure != nil {
 		outcome = outcomeError
 	}
-	if (e.failure != nil || o.resume != "") && h.records.keep(g.scope.key, g.run) && e.failure != nil {
-		e.failure.offerResume(g.run.id, o.resume != "")
+	if (e.failure != nil || o.resume != "") && h.records.keep(g.scope.key, g.run) && e.failure != nil && h.ctx.Err() == nil { // Records end with the process.
+		e.failure.offerResume(g.run.id, o.resume != "", o.background || g.people.elapsed() >= o.timeout)
 	}
 	g.write(auditLine{Event: "end", Outcome: outcome})
 	h.log(g.scope, "script", outcome, time.Since(began))

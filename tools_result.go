@@ -132,7 +132,7 @@ func truncated(value json.RawMessage, budget int, kept bool) json.RawMessage {
 		Truncated: true,
 		Bytes:     len(wrapValue(value)),
 		Preview:   shorten(string(value[:min(len(value), room+1)]), room),
-		Hint: fmt.Sprintf("Over %d kB (jsmcp.limits.output_kb). %s Shape: %s",
+		Hint: fmt.Sprintf("Over the %d kB that one result may have (jsmcp.limits.output_kb). %s Shape: %s",
 			budget>>10, advice, shorten(describeShape(value), room)),
 	})
 }
@@ -266,23 +266,30 @@ func parseOrder(args object, forgiving bool, l limits) (_ *order, err error) {
 		}
 		return given
 	}
-	duration := func(name string, least, most, usual int) time.Duration {
+	duration := func(name string, least, most, usual int, advice string) time.Duration {
 		ms, notNumber := strconv.ParseFloat(cmp.Or(plain(name), strconv.Itoa(usual)), 64)
 		if inRange := float64(least) <= ms && ms <= float64(most); notNumber != nil || !inRange {
-			err = badArgument("%q must be a number from %d to %d, or be left out. Longer work takes background: true", name, least, most)
+			err = badArgument("%q must be a number from %d to %d, or be left out%s", name, least, most, advice)
 		}
 		return time.Duration(ms) * time.Millisecond
 	}
 
 	o := &order{script: text("script"), job: text("job"), resume: text("resume"), save: text("save"), data: args.get("data")}
-	o.background, o.cancel, o.wait = flag("background"), flag("cancel"), duration("waitMs", 0, maxTimeoutMs, defaultWaitMs)
+	o.background, o.cancel, o.wait = flag("background"), flag("cancel"), duration("waitMs", 0, maxTimeoutMs, defaultWaitMs, "")
 	if o.background {
-		o.timeout = duration("timeoutMs", 1, l.jobMs, l.jobMs)
+		o.timeout = duration("timeoutMs", 1, l.jobMs, l.jobMs, " (jsmcp.limits.job_minutes)")
 	} else if o.job == "" {
-		o.timeout = duration("timeoutMs", 1, maxTimeoutMs, defaultTimeoutMs)
+		o.timeout = duration("timeoutMs", 1, maxTimeoutMs, defaultTimeoutMs, ". Longer work takes background: true")
 	}
 	if data, ok := asString(o.data); forgiving && ok && asObject([]byte(data)) != nil {
 		o.data = []byte(data)
+	}
+	for _, arg := range args { // Other unknown names are ignored, but to miss this one would repeat writes.
+		if name := foldName(arg.key); arg.key != "resume" && (strings.HasPrefix(name, "resume") || name == "run" || name == "runid") {
+			if text, _ := asString(arg.value); text != "" && o.resume == "" {
+				err = badArgument(`nothing was run; a run's id goes in "resume", not in %q`, shorten(arg.key, 100))
+			}
+		}
 	}
 	code, hasCode := asString(args.get("code"))
 	given := slices.DeleteFunc([]string{code, o.script, o.job}, func(s string) bool { return s == "" })
