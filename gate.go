@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -240,11 +241,20 @@ func checkArguments(call *gatedCall) (callPrint, error) {
 	if kindOf(call.args) != '{' || !utf8.Valid(call.args) || bytes.ContainsAny(call.args, "\r\n") {
 		return callPrint{}, errors.New("a tool's arguments must be one object")
 	}
+	if call.to.tool.method == methodReadResource && !isResolvedURI(asObject(call.args).text("uri")) {
+		return callPrint{}, fmt.Errorf(`%s was not sent: write its uri without "." or ".." steps, control characters or outer spaces`, call.name())
+	}
 	print, err := printOf(call.to.subject, call.args)
 	if err = cmp.Or(err, findNearMiss(call.args, asObject(call.to.tool.inputSchema), 0)); err != nil {
 		return print, fmt.Errorf("%s was not sent: %w", call.name(), err)
 	}
 	return print, nil
+}
+
+// isResolvedURI is false where a server's URL parser would arrive at another path than a rule has read.
+func isResolvedURI(uri string) bool {
+	plain := strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", "/", `\`, "/", "?", "/", "#", "/").Replace(strings.ToLower(uri)) + "/"
+	return !strings.Contains(plain, "/../") && !strings.Contains(plain, "/./") && !strings.ContainsFunc(uri, unicode.IsControl) && uri == strings.TrimSpace(uri)
 }
 
 // findNearMiss looks for dry_run where the schema has dryRun, which most servers would drop in silence.

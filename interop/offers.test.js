@@ -14,6 +14,9 @@ const everything = pinned("mcp-server-everything");
 const paged = (era) => [process.execPath, join(import.meta.dirname, "paging-server.js"), era, ...everything];
 const commands = { plain: everything, paged_legacy: paged("legacy"), paged_modern: paged("modern") };
 
+// The server reads each of these as demo://resource/dynamic/text/13.
+const otherSpellings = ["0/../13", "0/%2E%2e/13", "./13", "1\t3", "13 "].map((end) => `demo://resource/dynamic/text/${end}`);
+
 for (const era of Object.keys(eras)) {
   test(`a ${era} host reads server-everything's resources and prompts from a script`, async (t) => {
     const servers = Object.fromEntries(Object.entries(commands).map(([name, command]) => [name, { command, resources: true, prompts: true, timeout }]));
@@ -50,6 +53,7 @@ for (const era of Object.keys(eras)) {
 
       await t.test(`${name}: a rule on uri`, async () => {
         await assert.rejects(run(`return server.read_resource({uri: "demo://resource/dynamic/text/13"})`), /Not that one/);
+        for (const uri of otherSpellings) await assert.rejects(run(`return server.read_resource(${JSON.stringify({ uri })})`), /was not sent/, uri);
       });
     }
   });
