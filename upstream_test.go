@@ -134,7 +134,11 @@ func TestWithFewThreadsAServerOrScriptFailsAlone(t *testing.T) {
 		wantLacks(t, string(output), "new OS thread", "pthread_create")
 		return string(output)
 	}
-	wantContains(t, run(40, "check"), ": ok", ": error", "TasksMax")
+	for threads := 50; threads < 60; threads++ { // Whether the last thread is missed is partly luck.
+		output := run(threads, "check")
+		wantContains(t, output, ": error", "TasksMax")
+		wantEqual(t, "whether a server costs no thread of ours", strings.Count(output, ": ok") >= threads-18, true)
+	}
 
 	h.write(".config/jsmcp/config.json", J{"servers": J{}})
 	output := "7\n"
