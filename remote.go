@@ -175,7 +175,7 @@ func stakeOf(req *http.Request) stake {
 	switch asObject(text).text("method") {
 	case methodDiscover, methodInitialize, methodListTools:
 		return stakeConnection
-	case methodCallTool:
+	case methodCallTool, methodListResources, methodListTemplates, methodReadResource, methodListPrompts, methodGetPrompt:
 		return stakeCall
 	}
 	return stakeNothing
