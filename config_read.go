@@ -183,11 +183,13 @@ func (r *configReader) readHostFilters(top *section, root, project *node) {
 			}
 		}
 	}
-	everywhere, inAmp := r.hostList(take("excludeTools"), false), r.hostList(take("amp.tools.disable"), false) // Gemini, Amp
+	everywhere := r.hostList(take("excludeTools"), false) // Gemini
+	var inAmp []selector
+	ampFault := r.forgive(func() { inAmp = r.hostList(take("amp.tools.disable"), false) })
 	for _, s := range r.servers {
 		names := everywhere
-		if inAmp != nil && root.at("amp.mcpServers").member(s.key) != nil {
-			names = slices.Concat(everywhere, inAmp)
+		if root.at("amp.mcpServers").member(s.key) != nil {
+			names, s.launch.broken = slices.Concat(everywhere, inAmp), cmp.Or(s.launch.broken, ampFault)
 		}
 		if names != nil {
 			s.naming.filters = append(s.naming.filters, func(tool string) bool {

@@ -275,7 +275,7 @@ func TestARunningProcessWaitsQuietlyForALogin(t *testing.T) {
 				s.wantCount("any", before)
 			}
 			wantQuiet()
-			s.wantCount("any", 1)
+			s.wantCount("any", map[string]int{"http": 2, "sse": 1}[transport]) // The probe, and the handshake.
 			h.logIn()
 			host.wantSiteWorks()
 			s.expireTokens()
