@@ -82,7 +82,7 @@ func TestConfigLimits(t *testing.T) {
 	wantEqual(t, "defaults", mustParse(t, "c.json", `{"servers": {}}`).limits, defaultLimits)
 	c := mustParse(t, "c.json", `{"servers": {}, "jsmcp": {"limits": {"memory_mb": 64, "toolCalls": "5", "concurrent-scripts": 2,
 		"message_mb": 1, "log_kb": 3, "output_kb": 0, "state_mb": 2}}}`)
-	wantEqual(t, "limits", c.limits, limits{outputIsSet: true, jobs: 16, jobMs: 3_600_000, resume: 32 << 20, approvalMs: 900_000,
+	wantEqual(t, "limits", c.limits, limits{outputIsSet: true, jobs: 16, jobMs: 3_600_000, resume: 32 << 20, approvalMs: 900_000, instances: 16,
 		memory: 64 << 20, toolCalls: 5, concurrentScripts: 2, message: 1 << 20, log: 3 << 10, state: 2 << 20})
 }
 
