@@ -1,15 +1,17 @@
 // Measures jsmcp command lines as black boxes, in turns, beside the same calls
 // made directly to the upstream. docs/benchmarks.md has the method.
 //
-//   node bench/compare.js [--rounds N] [--only TEXT] "./jsmcp" ["PEER'S COMMAND"]
+//   node bench/compare.js [--rounds N] [--only REGEX] "./jsmcp" ["PEER'S COMMAND"]
 
 import assert from "node:assert/strict";
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
-import { Host } from "./host.js";
+import { Host, launch, stop } from "./host.js";
 
 const { values: flags, positionals: commands } = parseArgs({
   allowPositionals: true,
@@ -47,34 +49,102 @@ const works = [
 ];
 
 /**
- * Starts one command line with its own config.
- * @param {string} command
- * @param {number} [count] of servers; several have 100 tools each
+ * The servers up, up1, up2 and so on.
+ * @param {number} [count]
+ * @param {number} [tools] of each
  */
-function start(command, count = 1) {
-  const home = mkdtempSync(join(scratch, "home-"));
-  const server = { type: "stdio", command: [...upstream, count > 1 ? "98" : "0"], timeout: 60000 };
-  const servers = Object.fromEntries(Array.from({ length: count }, (_, i) => [i ? `up${i}` : "up", server]));
-  mkdirSync(join(home, "jsmcp"));
-  writeFileSync(join(home, "jsmcp", "config.json"), JSON.stringify({ servers }));
-  return Host.start([...command.split(" "), "run"], { HOME: home, XDG_CONFIG_HOME: home });
+function serversOf(count = 1, tools = count > 1 ? 100 : 2) {
+  const server = { type: "stdio", command: [...upstream, String(tools - 2)], timeout: 60000 };
+  return Object.fromEntries(Array.from({ length: count }, (_, i) => [i ? `up${i}` : "up", server]));
 }
 
-/** @param {number[]} samples */
-const median = (samples) => samples.toSorted((a, b) => a - b)[samples.length >> 1];
+/**
+ * Makes a home folder, and returns the environment that leads to it.
+ * @param {object} config
+ */
+function homeWith(config) {
+  const home = mkdtempSync(join(scratch, "home-"));
+  mkdirSync(join(home, "jsmcp"));
+  writeFileSync(join(home, "jsmcp", "config.json"), JSON.stringify(config));
+  return { HOME: home, XDG_CONFIG_HOME: home };
+}
 
 /**
- * Lets each contender take a turn in each round, so that all meet the same noise.
- * @param {(() => Promise<number[]>)[]} contenders
- * @returns {Promise<number[]>} the median of each one's samples
+ * @param {string} command
+ * @param {Record<string, string>} [env]
+ */
+const start = (command, env = homeWith({ servers: serversOf() })) => Host.start([...command.split(" "), "run"], env);
+
+/**
+ * Starts a daemon, and connects 50 clients to it.
+ * @param {string} command
+ * @param {object} servers
+ */
+async function startDaemon(command, servers) {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address();
+  await once(probe.close(), "close");
+  const env = homeWith({ servers });
+  const daemon = launch([...command.split(" "), "server", "--bind", "127.0.0.1", "--port", String(port)], env);
+  const clients = [];
+  for (const deadline = Date.now() + 60000; clients.length < 50;) {
+    try {
+      clients.push(await Host.connect(port, readFileSync(join(env.HOME, "jsmcp", "api-key.txt"), "utf8").trim()));
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+      await sleep(100); // It is still starting.
+    }
+  }
+  return { daemon, clients };
+}
+
+/**
+ * @param {number[]} samples
+ * @param {number} share of them that are lower
+ */
+const percentile = (samples, share) => samples.toSorted((a, b) => a - b)[Math.floor(samples.length * share)];
+
+/** @param {number[]} samples */
+const median = (samples) => percentile(samples, 0.5);
+
+/**
+ * Lets each contender take a turn in each round, so that all meet the same noise. The first round only warms up.
+ * @template Sample
+ * @param {(() => Promise<Sample[]>)[]} contenders
+ * @returns {Promise<Sample[][]>} each one's samples
  */
 async function inTurns(contenders) {
   const samples = contenders.map(() => []);
+  for (const warmUp of contenders) await warmUp();
   for (let round = 0; round < Number(flags.rounds); round++) {
     for (const [i, turn] of contenders.entries()) samples[i].push(...(await turn()));
   }
-  return samples.map(median);
+  return samples;
 }
+
+/**
+ * Times some work again and again, and checks its answers.
+ * @param {number} repeats
+ * @param {() => Promise<unknown>} work
+ * @param {unknown} expected
+ */
+async function timesOf(repeats, work, expected) {
+  const samples = [];
+  for (let i = 0; i < repeats; i++) {
+    const began = performance.now();
+    const result = await work();
+    samples.push(performance.now() - began);
+    assert.deepEqual(result, expected);
+  }
+  return samples;
+}
+
+/**
+ * @param {number} figure
+ * @param {string} unit
+ */
+const cell = (figure, unit) => `${Number(figure.toPrecision(3))} ${unit}`;
 
 /**
  * @param {string} name
@@ -82,9 +152,18 @@ async function inTurns(contenders) {
  * @param {number[]} figures each command's, then perhaps the direct one
  */
 function report(name, unit, figures) {
-  const cells = Array.from({ length: commands.length + 1 }, (_, i) => (i in figures ? `${Number(figures[i].toPrecision(3))} ${unit}` : ""));
+  const cells = Array.from({ length: commands.length + 1 }, (_, i) => (i in figures ? cell(figures[i], unit) : ""));
   if (commands.length === 2) cells.push(`${(figures[1] / figures[0]).toFixed(2)}x`);
   console.log(`| ${name} | ${cells.join(" | ")} |`);
+}
+
+/**
+ * @param {string} name
+ * @param {string} unit
+ * @param {number[]} figures of the first command, with something and without it
+ */
+function reportCost(name, unit, [withIt, without]) {
+  console.log(`| ${name} | ${cell(withIt, unit)} | ${cell(without, unit)} | ${(withIt / without).toFixed(2)}x |`);
 }
 
 async function measureStart() {
@@ -94,7 +173,7 @@ async function measureStart() {
     await host.stop();
     return [host.startMs];
   });
-  report("start to `initialize` answered", "ms", await inTurns(starts));
+  report("start to `initialize` answered", "ms", (await inTurns(starts)).map(median));
 }
 
 /**
@@ -107,7 +186,7 @@ async function measureStart() {
 async function measureMemory(name, code, { peak, servers } = {}) {
   const figures = [];
   for (const command of commands) {
-    const host = await start(command, servers);
+    const host = await start(command, homeWith({ servers: serversOf(servers) }));
     await host.call("list_servers", {});
     let highest = 0;
     const watch = setInterval(() => (highest = Math.max(highest, host.memory())), 1);
@@ -123,7 +202,7 @@ async function measureMemory(name, code, { peak, servers } = {}) {
 /** @param {Work} work */
 async function measureWork({ name, repeats, code, servers }) {
   const hosts = [];
-  for (const command of commands) hosts.push(await start(command, servers));
+  for (const command of commands) hosts.push(await start(command, homeWith({ servers: serversOf(servers) })));
   for (const host of hosts) await host.call("list_servers", {});
   const direct = await Host.start(upstream);
   const up = { echo: (args) => direct.call("echo", args), records: (args) => direct.call("records", args) };
@@ -132,30 +211,114 @@ async function measureWork({ name, repeats, code, servers }) {
 
   const runs = hosts.map((host) => () => host.call("execute_code", { code }));
   if (code.includes("up.")) runs.push(() => runDirectly(up));
-  const turns = runs.map((run) => async () => {
-    const samples = [];
-    for (let i = 0; i < repeats; i++) {
-      const began = performance.now();
-      const result = await run();
-      samples.push(performance.now() - began);
-      assert.deepEqual(result, expected);
-    }
-    return samples;
-  });
-  for (const warmUp of turns) await warmUp();
-  report(name, "ms", await inTurns(turns));
+  report(name, "ms", (await inTurns(runs.map((run) => () => timesOf(repeats, run, expected)))).map(median));
   for (const host of [...hosts, direct]) await host.stop();
 }
 
-/** @type {[string, () => Promise<void>][]} */
-const rows = [
+/**
+ * Has each client send 20 scripts of one call, each as soon as the last is answered.
+ * @param {Host[]} clients
+ */
+async function crowd(clients) {
+  const each = clients.map((client, i) => timesOf(20, () => client.call("execute_code", { code: `return await up.echo({i: ${i}})` }), { i }));
+  return (await Promise.all(each)).flat();
+}
+
+async function measureCrowd() {
+  const daemons = [];
+  for (const command of commands) daemons.push(await startDaemon(command, serversOf()));
+  const samples = await inTurns(daemons.map(({ clients }) => () => crowd(clients)));
+  report("50 clients at once, median", "ms", samples.map(median));
+  report("50 clients at once, 99th percentile", "ms", samples.map((times) => percentile(times, 0.99)));
+  for (const { daemon } of daemons) await stop(daemon);
+}
+
+async function measureSearch() {
+  const host = await start(commands[0], homeWith({ servers: serversOf(20, 500) }));
+  await host.call("list_servers", {});
+  const search = async () => {
+    const { servers } = await host.call("list_tools", { query: "approve the payment of a customer and return the changed fields" });
+    return /approve_(payment|customer)/.test(servers[0].tools[0]);
+  };
+  const first = await timesOf(1, search, true);
+  const [later] = await inTurns([() => timesOf(10, search, true)]);
+  console.log(`| search of 10,000 tools | ${cell(median(later), "ms")} |`);
+  console.log(`| the first search, which builds the index | ${cell(first[0], "ms")} |`);
+  await host.stop();
+}
+
+/** The noisy server floods its stderr only during its daemon's turns, so that the calm one has the machine to itself. */
+async function measureTrouble() {
+  const calm = await startDaemon(commands[0], serversOf());
+  const troubled = await startDaemon(commands[0], serversOf(2, 2));
+  const [troublemaker] = troubled.clients;
+  const amidTrouble = async () => {
+    const { job } = await troublemaker.call("execute_code", { code: "await up1.echo({flood: true}); for (;;) {}", background: true, waitMs: 100 });
+    const samples = await crowd(troubled.clients);
+    await assert.rejects(troublemaker.call("execute_code", { job, cancel: true }), /cancelled/);
+    await troublemaker.call("execute_code", { code: "await up1.echo({flood: false})" });
+    return samples;
+  };
+  const samples = await inTurns([amidTrouble, () => crowd(calm.clients)]);
+  reportCost("a noisy server and a runaway script: 50 clients, median", "ms", samples.map(median));
+  reportCost("the same, 99th percentile", "ms", samples.map((times) => percentile(times, 0.99)));
+  for (const { daemon } of [calm, troubled]) await stop(daemon);
+}
+
+/** No rule fits, so each call is held against all. Ten of them read its arguments. */
+async function measureRules() {
+  const rules = Array.from({ length: 50 }, (_, i) => [
+    { tool: `mail${i}.send_*`, after: "vault.*", then: "deny" },
+    { tool: `*.delete_${i}`, then: "ask" },
+    { tool: `files.write_${i}`, where: { path: { under: "/srv" } }, then: "allow" },
+    { tool: [`up.drop_${i}`, `db.drop_${i}`], then: "deny" },
+    { tool: "up.*", where: { i: { min: 1000 + i } }, then: "deny" },
+  ][i % 5]);
+  const hosts = [await start(commands[0], homeWith({ servers: serversOf(), jsmcp: { rules, audit: true } })), await start(commands[0])];
+  const turns = hosts.map((host) => () => timesOf(10, () => host.call("execute_code", { code: inTurn(100) }), { sum: 4950 }));
+  reportCost("50 rules and the audit: 100 calls in turn", "ms", (await inTurns(turns)).map(median));
+  for (const host of hosts) await host.stop();
+}
+
+async function measureLazy() {
+  const homes = [homeWith({ servers: serversOf(30, 30), jsmcp: { lazy: true } }), homeWith({ servers: serversOf(2, 30) })];
+  const filling = await start(commands[0], homes[0]);
+  await filling.call("list_servers", {});
+  await filling.stop();
+  const measure = (code) => inTurns(homes.map((env) => async () => {
+    const began = performance.now();
+    const host = await start(commands[0], env);
+    assert.deepEqual(await host.call("execute_code", { code }), { sum: 3 });
+    const sample = { ms: performance.now() - began, mb: host.memory(true) };
+    await host.stop();
+    return [sample];
+  }));
+  const medians = (samples, unit) => samples.map((own) => median(own.map((sample) => sample[unit])));
+  const together = await measure("const [a, b] = await Promise.all([up.echo({i: 1}), up1.echo({i: 2})]); return {sum: a.i + b.i}");
+  reportCost("28 more servers, all 30 lazy: memory, servers included", "MB", medians(together, "mb"));
+  reportCost("the same: start to the result of calling two at once", "ms", medians(together, "ms"));
+  const inSequence = await measure("return {sum: (await up.echo({i: 1})).i + (await up1.echo({i: 2})).i}");
+  reportCost("the same: start to the result of calling two in turn", "ms", medians(inSequence, "ms"));
+}
+
+/**
+ * @param {string[]} headings
+ * @param {[string, () => Promise<void>][]} rows
+ */
+async function table(headings, rows) {
+  const chosen = rows.filter(([name]) => name.match(flags.only));
+  if (chosen.length > 0) console.log(`\n| ${headings.join(" | ")} |\n|${"---|".repeat(headings.length)}`);
+  for (const [, measure] of chosen) await measure();
+}
+
+await table(commands.length === 2 ? ["Work", "Ours", "Peer", "Direct", "Peer / ours"] : ["Work", "Ours", "Direct"], [
   ["start", measureStart],
   ["memory", () => measureMemory("memory at rest", works[1].code)],
   ...works.map((work) => [work.name, () => measureWork(work)]),
+  ["50 clients", measureCrowd],
   ["memory", () => measureMemory("memory at rest, 2,000 tools on 20 servers", works[1].code, { servers: 20 })],
   ["memory", () => measureMemory("peak memory, 1 MB of records", grouped(1e4, true), { peak: true })],
   ["memory", () => measureMemory("peak memory, 10 MB of records", grouped(1e5, true), { peak: true })],
-];
-const headings = commands.length === 2 ? ["Work", "Ours", "Peer", "Direct", "Peer / ours"] : ["Work", "Ours", "Direct"];
-console.log(`| ${headings.join(" | ")} |\n|${"---|".repeat(headings.length)}`);
-for (const [name, measure] of rows) if (name.includes(flags.only)) await measure();
+]);
+await table(["The cost of", "With", "Without", "With / without"], [["noisy", measureTrouble], ["rules", measureRules], ["lazy", measureLazy]]);
+await table(["Work", "Ours"], [["search", measureSearch]]);

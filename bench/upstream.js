@@ -1,6 +1,7 @@
 // A trivial MCP server on stdio, so that the benchmark measures what stands in
 // front of it. Its argument is the number of further tools to list.
 
+import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 
 /** @type {Map<string, string>} */
@@ -22,12 +23,35 @@ function records({ count, structured }) {
   return cache.get(key);
 }
 
-const filler = Array.from({ length: Number(process.argv[2] ?? 0) }, (_, i) => `find_invoice_${i}`);
-const tools = ["echo", "records", ...filler].map((name) => ({
-  name,
-  description: `The tool ${name} looks something up in the ledger, and returns what it has found there.`,
-  inputSchema: { type: "object", properties: { id: { type: "number", description: "What to look for" } } },
-}));
+const verbs = "find create update delete list send move export approve archive".split(" ");
+const nouns = "invoice customer order ticket branch report payment message calendar document".split(" ");
+
+/**
+ * A tool of about 600 bytes. Its two made-up words give a search a vocabulary that grows with the list.
+ * @param {string} name
+ * @param {number} i
+ */
+function describe(name, i) {
+  const madeUp = (n) => [...(n * 7919).toString(26)].map((digit) => String.fromCharCode(97 + parseInt(digit, 26))).join("");
+  const field = (n) => [`${nouns[(i + n) % 10]}Id`, { type: "string", description: `The id of the ${nouns[(i + n) % 10]} that this is about` }];
+  return {
+    name,
+    description: `The tool ${name} works on one ${madeUp(2 * i + 9)} record of the ${madeUp(2 * i + 10)} ledger, and returns the fields that differ from what was there before.`,
+    inputSchema: { type: "object", properties: Object.fromEntries([0, 1, 2, 3].map(field)) },
+  };
+}
+
+const filler = Array.from({ length: Number(process.argv[2] ?? 0) }, (_, i) => `${verbs[i % 10]}_${nouns[Math.floor(i / 10) % 10]}_${i}`);
+const tools = ["echo", "records", ...filler].map(describe);
+
+/** @type {import("node:child_process").ChildProcess | undefined} */
+let flooder;
+
+/** @param {boolean} on whether to write to stderr as fast as it is read */
+function flood(on) {
+  flooder?.kill();
+  if (on) flooder = spawn("yes", ["some debug line"], { stdio: ["ignore", 2, "ignore"] });
+}
 
 /** @returns {string} the part of the response after its id */
 function answer({ method, params }) {
@@ -37,6 +61,7 @@ function answer({ method, params }) {
     case "tools/list":
       return `"result":${JSON.stringify({ tools })}`;
     case "tools/call":
+      if ("flood" in params.arguments) flood(params.arguments.flood);
       return `"result":${params.name === "records" ? records(params.arguments) : JSON.stringify({ content: [], structuredContent: params.arguments })}`;
     default:
       return `"error":{"code":-32601,"message":"Method not found"}`;
