@@ -28,7 +28,7 @@ async function openTwoPages(t, settings) {
   t.after(() => site.close().closeAllConnections());
   await once(site.listen(0, "127.0.0.1"), "listening");
 
-  const home = new Home({ servers: { browser: { command, timeout, ...settings } } });
+  const home = new Home({ servers: { browser: { command, cwd: new Home().dir, timeout, ...settings } } });
   const { port } = await home.serve(t);
   const sessions = [];
   for (const name of ["first", "second"]) {

@@ -132,7 +132,7 @@ export class Home {
  * @returns {Promise<any>} its structuredContent
  */
 export async function execute(client, code, data) {
-  const result = await client.callTool({ name: "execute_code", arguments: { code, data } });
+  const result = await client.callTool({ name: "execute_code", arguments: { code, data, timeoutMs: 60000 } });
   if (result.isError) throw new Error(JSON.stringify(result.structuredContent));
   return result.structuredContent;
 }
