@@ -492,3 +492,15 @@ func (p scriptPlace) ownerOf(name string) string {
 	}
 	return ""
 }
+
+var operandPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?:^|[^\w$.])([\w$]+(?:\??\.[\w$]+|\[[^\[\]]*\]|\([^()]*\))*)$`)
+})
+
+// lastOperand returns the chain such as a.b[0].c() that text ends with, or "".
+func lastOperand(text string) string {
+	if found := operandPattern().FindStringSubmatch(text[max(0, len(text)-200):]); found != nil {
+		return found[1]
+	}
+	return ""
+}

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -598,16 +597,4 @@ func (r *realm) explainNoFunction(name string, at scriptPlace) string {
 		return cmp.Or(lastOperand(at.before), name, "The value") + " is not a function."
 	}
 	return server.explainMiss(name)
-}
-
-var operandPattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?:^|[^\w$.])([\w$]+(?:\??\.[\w$]+|\[[^\[\]]*\]|\([^()]*\))*)$`)
-})
-
-// lastOperand returns the chain such as a.b[0].c() that text ends with, or "".
-func lastOperand(text string) string {
-	if found := operandPattern().FindStringSubmatch(text[max(0, len(text)-200):]); found != nil {
-		return found[1]
-	}
-	return ""
 }
