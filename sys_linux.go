@@ -26,10 +26,12 @@ func childAttributes() *syscall.SysProcAttr {
 // reserveThreads makes the threads that we will need before children can use up
 // ulimit -u or TasksMax. Go keeps an idle thread for good, and aborts if it cannot make one.
 var reserveThreads = sync.OnceFunc(func() {
-	const maxRunning, inSystemCalls = 4, 8
-	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), maxRunning))
+	limit := taskLimit()
+	if limit/32 < runtime.GOMAXPROCS(0) {
+		runtime.GOMAXPROCS(max(1, limit/32))
+	}
 	var locked, ended sync.WaitGroup
-	threads := runtime.GOMAXPROCS(0) + inSystemCalls
+	threads := runtime.GOMAXPROCS(0) + min(8, limit/6) // Some are in system calls.
 	locked.Add(threads)
 	for range threads {
 		ended.Go(func() {
@@ -41,6 +43,18 @@ var reserveThreads = sync.OnceFunc(func() {
 	}
 	ended.Wait()
 })
+
+// taskLimit is the lower of ulimit -u and our cgroup's bound.
+func taskLimit() int {
+	const rlimitNproc, plenty = 6, 1 << 20
+	own, ofGroup := syscall.Rlimit{Cur: plenty}, plenty
+	syscall.Getrlimit(rlimitNproc, &own)
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	_, group, _ := bytes.Cut(groups, []byte("0::"))
+	text, _ := os.ReadFile("/sys/fs/cgroup" + string(bytes.TrimSpace(group)) + "/pids.max")
+	fmt.Sscan(string(text), &ofGroup)
+	return min(int(min(own.Cur, plenty)), ofGroup)
+}
 
 // awaitExit returns when a child can be reaped. Unlike cmd.Wait, it holds no thread.
 func awaitExit(pid int) {
