@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -57,7 +58,8 @@ func (c *config) server(name string) (*serverConfig, error) {
 			return server, nil
 		}
 	}
-	return nil, fmt.Errorf("there is no server %q in the config.%s", shorten(name, 100), didYouMean(name, c.serverKeys()))
+	known := cmp.Or(shorten(strings.Join(c.serverKeys(), ", "), 1000), "none")
+	return nil, fmt.Errorf("there is no server %q in the config.%s Its servers: %s", shorten(name, 100), didYouMean(name, c.serverKeys()), known)
 }
 
 func (c *config) serverKeys() (keys []string) {

@@ -47,7 +47,7 @@ func (f *failureReport) offerResume(run string, resumed, isLong bool) {
 		f.Hint += " If it needs more time, add background: true."
 	}
 	if slices.ContainsFunc(f.Calls, func(c callSummary) bool { return c.Outcome == outcomeUnknown }) {
-		f.Hint += " One that is unknown will throw, unsent: check whether it ran, then leave it out, or give that call alone {again: true}."
+		f.Hint += " One that is unknown will throw, unsent: check in another script whether it ran, then leave it out, or give that call alone {again: true}."
 	}
 }
 

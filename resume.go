@@ -231,7 +231,7 @@ func (r *run) finish() (notice string) {
 	if r.running = false; r.resumes == "" {
 		return ""
 	}
-	notice = fmt.Sprintf("Resumed %s: %s answered from its record, unsent.", r.resumes, plural(r.replayed, "call"))
+	notice = fmt.Sprintf("Resumed %s: %s answered from its record, unsent, reads included.", r.resumes, plural(r.replayed, "call"))
 	var left []string
 	for _, entry := range r.entries {
 		if waiting := r.unmatched[entry.print]; len(waiting) > 0 && waiting[0] == entry {
@@ -241,7 +241,7 @@ func (r *run) finish() (notice string) {
 		}
 	}
 	if left != nil {
-		notice += fmt.Sprintf(" This script did not make %s on record, such as %s. A call with other arguments counts as new, and is sent.",
+		notice += fmt.Sprintf(" It did not ask for %s on record, such as %s. That is fine if you left them out; if you changed their arguments, they were sent again.",
 			plural(len(left), "call"), strings.Join(left[:min(len(left), 5)], ", "))
 	}
 	return notice
