@@ -85,8 +85,8 @@ type valueDecoder struct {
 	eager    bool // it makes no lazyRecord
 	asSource bool // a primitive stands as its own text
 
-	items    []any    // of the arrays that are open
-	lastKeys []string // of a record, as the next likely has the same
+	items    []any       // of the arrays that are open
+	lastKeys []recordKey // of a record, as the next likely has the same
 }
 
 func (d *valueDecoder) all(text []byte) goja.Value {
@@ -268,34 +268,37 @@ const (
 type lazyRecord struct {
 	decoder *valueDecoder
 	text    []byte
-	keys    []string // shared with its neighbours
-	fields  []recordField
+	keys    []recordKey  // shared with its neighbours
+	starts  []int32      // of the values, in text
+	values  []goja.Value // those read so far that are dear to make again
 	thawed  *goja.Object // once set, it holds the fields
 }
 
-type recordField struct {
-	at    int        // in the record's text
-	value goja.Value // nil until it is read
+type recordKey struct {
+	name     string
+	spelling []byte // up to its colon, and so checked once for all records
 }
 
 // record checks the next object, and notes where its fields are. It gives nil
 // for one with a key that may be a lone surrogate.
 func (d *valueDecoder) record() goja.Value {
 	start, keys, shared := d.pos, d.lastKeys, true
-	fields := make([]recordField, 0, min(len(keys), widestRecord))
+	starts := make([]int32, 0, min(len(keys), widestRecord))
 	for more := d.open('{', '}'); more; more = d.next('}') {
-		text, i := d.string(), len(fields)
-		if !shared || i == len(keys) || keys[i] != string(text) || bytes.IndexByte(text, '\\') >= 0 {
+		if i, from := len(starts), d.pos; i < len(keys) && bytes.HasPrefix(d.text[from:], keys[i].spelling) {
+			d.pos += len(keys[i].spelling)
+		} else {
 			if shared {
 				keys, shared = slices.Clip(keys[:i]), false
 			}
-			keys = append(keys, d.stringValue(text).String())
+			name := d.stringValue(d.string()).String()
+			d.expect(':')
+			keys = append(keys, recordKey{name, bytes.Clone(d.text[from:d.pos])})
 		}
-		d.expect(':')
-		fields = append(fields, recordField{at: d.pos - start})
+		starts = append(starts, int32(d.pos-start))
 		d.value()
 	}
-	if !shared && slices.ContainsFunc(keys, mayBeInexact) {
+	if !shared && slices.ContainsFunc(keys, func(key recordKey) bool { return mayBeInexact(key.name) }) {
 		return nil
 	}
 	if !d.hasRecords {
@@ -303,7 +306,7 @@ func (d *valueDecoder) record() goja.Value {
 		d.helper(jsonHelpers, "guardRecords", d.function("isRecord", d.isRecord))
 	}
 	d.lastKeys = keys
-	return d.vm.NewDynamicObject(&lazyRecord{decoder: d, text: bytes.Clone(d.text[start:d.pos]), keys: keys[:len(fields)], fields: fields})
+	return d.vm.NewDynamicObject(&lazyRecord{decoder: d, text: bytes.Clone(d.text[start:d.pos]), keys: keys[:len(starts)], starts: starts})
 }
 
 func (j *jsonCodec) isRecord(call goja.FunctionCall) goja.Value {
@@ -311,12 +314,20 @@ func (j *jsonCodec) isRecord(call goja.FunctionCall) goja.Value {
 }
 
 func (r *lazyRecord) read(i int) goja.Value {
-	f := &r.fields[i]
-	if f.value == nil {
-		r.decoder.scanner = scanner{text: r.text, pos: f.at}
-		f.value, r.decoder.text = r.decoder.decode(), nil
+	if r.values != nil && r.values[i] != nil {
+		return r.values[i]
 	}
-	return f.value
+	d := r.decoder
+	d.scanner = scanner{text: r.text, pos: int(r.starts[i])}
+	value := d.decode()
+	if _, isObject := value.(*goja.Object); isObject || d.pos-int(r.starts[i]) > 16 {
+		if r.values == nil {
+			r.values = make([]goja.Value, len(r.keys))
+		}
+		r.values[i] = value
+	}
+	d.text = nil
+	return value
 }
 
 // thaw moves the fields to an ordinary object, which knows the rules for changes and for key order.
@@ -324,7 +335,7 @@ func (r *lazyRecord) thaw() *goja.Object {
 	if r.thawed == nil {
 		thawed := r.decoder.vm.CreateObject(nil)
 		for i, key := range r.keys {
-			thawed.Set(key, r.read(i))
+			thawed.Set(key.name, r.read(i))
 		}
 		*r = lazyRecord{thawed: thawed}
 	}
@@ -336,7 +347,7 @@ func (r *lazyRecord) Get(key string) goja.Value {
 		return r.thaw().Get(key)
 	}
 	for i := len(r.keys) - 1; i >= 0; i-- { // The last duplicate wins.
-		if r.keys[i] == key {
+		if r.keys[i].name == key {
 			return r.read(i)
 		}
 	}
@@ -347,12 +358,14 @@ func (r *lazyRecord) Keys() []string {
 	if r.thawed != nil || len(r.keys) > widestRecord {
 		return r.thaw().Keys()
 	}
-	for i, key := range r.keys {
-		if mayBeIndex := key != "" && '0' <= key[0] && key[0] <= '9'; mayBeIndex || slices.Contains(r.keys[:i], key) {
+	names := make([]string, 0, len(r.keys))
+	for _, key := range r.keys {
+		if mayBeIndex := key.name != "" && '0' <= key.name[0] && key.name[0] <= '9'; mayBeIndex || slices.Contains(names, key.name) {
 			return r.thaw().Keys()
 		}
+		names = append(names, key.name)
 	}
-	return r.keys
+	return names
 }
 
 // Set gets no value from a defineProperty that gives only attributes.
