@@ -143,4 +143,8 @@ func TestAFormThatAHostAbandonsLeavesANotice(t *testing.T) {
 	host.request("tools/call", modern(scriptCallOf(`await bank.pay({}).catch(() => bank.read({})); throw 1`), J{"elicitation": J{}}))
 	h.awaitCalls("bank", 1)
 	wantContains(t, host.call("execute_code", J{"code": "return 1"}).text(), `"tool":"read","outcome":"ok"`, "resume")
+
+	host.request("tools/call", modern(scriptCallOf(`await bank.pay({}).catch(() => bank.read({}))`), J{"elicitation": J{}}))
+	h.awaitCalls("bank", 2)
+	wantContains(t, host.call("execute_code", J{"code": "return 1"}).text(), "ran to its end", "any that were not approved")
 }

@@ -71,7 +71,7 @@ func (j *job) lostReply() string {
 	case !closedWithin(j.done, 2*time.Second):
 		return "An earlier script was cancelled by the host, and may have made calls."
 	case j.failure == nil:
-		return "An earlier script was cancelled by the host, but had already finished, so all its calls were made."
+		return "An earlier script was cancelled by the host, but ran to its end, so its calls were made, except any that were not approved."
 	case j.failure.Run == "":
 		return ""
 	}
