@@ -630,8 +630,8 @@ func TestALateLogLineBringsNoSessionBack(t *testing.T) {
 	t.Parallel()
 	h := homeWith(t, withBank(nil))
 	d := h.serve()
-	job := fieldOf(d.api("execute_code&sessionId=s&endSession", inBackground(`await bank.pay({freeze: true}); console.log("late"); jsmcp.state = {late: 1}`)).Structured, "job")
+	job := fieldOf(d.api("execute_code&sessionId=s&endSession", inBackground(`await bank.pay({freeze: true}); console.log("late")`)).Structured, "job")
 	h.write("bank.thawed", "")
-	d.api("execute_code", J{"job": job})
-	wantLacks(t, d.api("fetch_logs&sessionId=s", J{}).text()+d.api("execute_code&sessionId=s", J{"code": "return jsmcp.state"}).text(), "late")
+	wantJSON(t, d.api("execute_code", J{"job": job}).Structured, `{"value":null}`)
+	wantJSON(t, d.api("fetch_logs&sessionId=s", J{}).Structured, `{"logs":[]}`)
 }

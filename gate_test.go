@@ -177,14 +177,14 @@ func lieAsWorker([]string) {
 		if step == "stopped\n" {
 			in.Decode(new(J))
 		} else if step == "huge\n" {
-			fmt.Print(lie("bank", "pay", `{"n":"`+strings.Repeat("x", 4*megabyte)+`"}`))
+			fmt.Print(lie("bank", "pay", `{"huge":"`+strings.Repeat("x", 4*megabyte)+`"}`))
 		} else if fmt.Print(step); strings.Contains(step, `"id":1,`) && json.Valid([]byte(step)) {
 			answers = append(answers, nil)
 			in.Decode(&answers[len(answers)-1])
 		}
 	}
 	fmt.Println(toJSON(J{"jsonrpc": "2.0", "id": run.ID, "result": J{"value": answers, "retire": true}}))
-	fmt.Print(lie("bank", "pay", `{"n":"after the end"}`))
+	fmt.Print(lie("bank", "pay", `{"after":"the end"}`))
 	in.Decode(new(J))
 }
 
@@ -196,7 +196,7 @@ func TestAWorkerThatLiesReachesNothing(t *testing.T) {
 	t.Parallel()
 	h := homeWith(t, J{
 		"servers": J{"bank": bank("bank", J{"blocked_tools": []string{"secret"}}), "vault": bank("vault", nil)},
-		"presets": J{"default": J{"bank": []string{"pay", "secret"}, "vault": false}, "other": J{"vault": true}},
+		"presets": J{"default": J{"bank": []string{"pay", "secret"}, "vault": false}, "other": J{"vault": true, "bank": []string{"pay"}}},
 		"jsmcp":   J{"limits": J{"message_mb": 1, "state_mb": 1}, "rules": []J{{"where": J{"n": 13}, "then": "deny"}}},
 	})
 	h.program = roleCommand("jsmcp")
@@ -222,7 +222,7 @@ func TestAWorkerThatLiesReachesNothing(t *testing.T) {
 	} {
 		wantContains(t, play(steps, 60_000), want)
 	}
-	wantContains(t, play("stopped\n"+strings.Repeat(strings.Replace(lie("bank", "pay", `{"n":"late"}`), `"id":1`, `"id":2`, 1), 3), 3000), "timed out")
+	wantContains(t, play("stopped\n"+strings.Repeat(strings.Replace(lie("bank", "pay", `{"late":true}`), `"id":1`, `"id":2`, 1), 3), 3000), "timed out")
 	d.end(syscall.SIGTERM)
 	h.wantCalls("bank", `pay {"n":1}`)
 	h.wantCalls("vault")

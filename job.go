@@ -153,7 +153,7 @@ func (all *jobs) detach(j *job) error {
 	case isClosed(j.done):
 		return errScriptEnded
 	case !all.jobTurns.tryTake(j.scope.key):
-		return fmt.Errorf("%s are running already (jsmcp.limits.jobs); wait for one, or cancel one", plural(all.jobTurns.most(), "job"))
+		return fmt.Errorf("there is no room beside %s (jsmcp.limits.jobs); wait for one to end, or cancel one", plural(all.jobTurns.most(), "running job"))
 	}
 	if held := j.turn.Swap(all.jobTurns); held != nil {
 		held.giveBack(j.scope.key)
