@@ -478,8 +478,8 @@ func (v *scriptServer) startCall(tool string, call goja.FunctionCall) goja.Value
 		reject(thrown.Value())
 	} else if !v.over && !v.parent.stopped.Load() {
 		v.calls[v.parent.request(methodCall, params)] = c
-		// The first call leaves at once, and a burst shares ever larger writes.
-		if v.burst++; v.burst&(v.burst-1) == 0 {
+		// A burst shares ever larger writes. A lone call leaves when the script waits or ends.
+		if v.burst++; v.burst > 1 && v.burst&(v.burst-1) == 0 {
 			v.parent.flush()
 		}
 	}
