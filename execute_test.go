@@ -121,7 +121,7 @@ func TestAScriptReachesNothingElse(t *testing.T) {
 	h := homeWith(t, withPlain(nil))
 	h.env = append(h.env, "PRIVATE=1")
 	host := h.connect()
-	wantJSON(t, host.value(`return ["process", "fetch", "Deno", "module", "os", "std"].filter(name => name in globalThis)`), `{"value":[]}`)
+	wantJSON(t, host.value(`return ["require", "process", "fetch", "Deno", "module", "os", "std"].filter(name => name in globalThis)`), `{"value":[]}`)
 
 	// If the parser opened the file, its content would be an error.
 	comment := "\n//# sourceMappingURL=" + h.write("no-map", "private") + "\n"

@@ -231,21 +231,28 @@ const (
 	regexpHelpers  = "jsmcp:regexp"  // and js/regexp.js
 	jsonHelpers    = "jsmcp:json"    // and js/json.js
 	consoleHelpers = "jsmcp:console" // and js/console.js
+	requireHelper  = "jsmcp:modules" // what a call of require calls
 	rewriteControl = "jsmcp:control" // the Control of the running async generator
 	rewriteCaught  = "jsmcp:caught"
 )
 
 // rewriteForEngine changes a program in place, between parsing and compiling.
 func rewriteForEngine(program *ast.Program) {
-	if mayNeedRewrite(program.File.Source()) {
+	source := program.File.Source()
+	if mayNeedRewrite(source) {
 		rewriteTree(reflect.ValueOf(program.Body), false)
+	}
+	// That file mends String's methods of these names, so it must load before one is looked up.
+	if strings.Contains(source, ".match") || strings.Contains(source, ".search(") {
+		load := &ast.ExpressionStatement{Expression: &ast.Identifier{Idx: program.Idx0(), Name: regexpHelpers}}
+		program.Body = slices.Insert(program.Body, 0, ast.Statement(load))
 	}
 }
 
 // mayNeedRewrite spares most scripts the walk. A false alarm costs only time.
 func mayNeedRewrite(source string) bool {
 	has := func(part string) bool { return strings.Contains(source, part) }
-	if has("/") || has("RegExp.") || has("exec") || has("test") || has("?.") && (has("...") || has(")(") || has(")?.(")) {
+	if has("/") || has("RegExp.") || has("require") || has("exec") || has("test") || has("?.") && (has("...") || has(")(") || has(")?.(")) {
 		return true
 	}
 	for beforeStar := range strings.SplitSeq(source, "*") {
@@ -314,6 +321,12 @@ func rewriteNode(node any, inAsyncGenerator bool) ast.Expression {
 			return astCall(node.Idx, regexpHelpers, "literal", text(node.Pattern), text(node.Flags), node) // The last is for its syntax errors.
 		}
 	case *ast.CallExpression:
+		// A script that looks for a global require takes it for Node, so there is none: only calls work.
+		if name, ok := node.Callee.(*ast.Identifier); ok && name.Name == "require" {
+			kind := &ast.UnaryExpression{Operator: token.TYPEOF, Idx: name.Idx, Operand: name}
+			isFree := &ast.BinaryExpression{Operator: token.STRICT_EQUAL, Left: kind, Right: &ast.StringLiteral{Idx: name.Idx, Value: "undefined"}}
+			node.Callee = &ast.ConditionalExpression{Test: isFree, Consequent: &ast.Identifier{Idx: name.Idx, Name: requireHelper}, Alternate: name}
+		}
 		// The argument stays the same value, so this does no harm to another method of that name.
 		method, _ := node.Callee.(*ast.DotExpression)
 		if method != nil && (method.Identifier.Name == "exec" || method.Identifier.Name == "test") && len(node.ArgumentList) == 1 {

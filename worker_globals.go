@@ -46,7 +46,7 @@ func everydayFile(global string) string {
 		return "bytes"
 	case "structuredClone", "queueMicrotask", "performance":
 		return "web"
-	case "crypto", "require":
+	case "crypto", requireHelper:
 		return "modules"
 	case "RegExp":
 		return "regexp"
@@ -68,9 +68,6 @@ var everydayMethods = []struct{ key, file string }{
 	{"Number.toLocaleString", "intl"},
 	{"BigInt.toLocaleString", "intl"},
 	{"String.localeCompare", "intl"},
-	{"String.match", "regexp"},
-	{"String.matchAll", "regexp"},
-	{"String.search", "regexp"},
 	{"String.toLocaleLowerCase", "intl"},
 	{"String.toLocaleUpperCase", "intl"},
 }

@@ -548,7 +548,7 @@ func (r *realm) adviseOnGlobal(name string, at scriptPlace) string {
 		return " " + noAwait
 	case "print", "len", "range", "str", "True", "False", "None", "ls", "pwd", "cat", "cd", "echo", "grep", "find", "curl":
 		return " " + noOtherLanguage
-	case "module", "exports":
+	case "module", "exports", "require":
 		return " " + noModules
 	case "fetch", "XMLHttpRequest", "WebSocket":
 		return " " + noNetwork

@@ -75,6 +75,7 @@ var everydayAnswers = map[string]string{
 	`return /😀+/g`:                                                               "/😀+/g",
 
 	`return require("node:crypto").createHmac("sha1", "key").update("a").update("62", "hex").digest("base64")`: "1lnIpieF/KDQMpxudn7kgX40Yo0=",
+	`const kind = typeof require; { const require = (n) => n + 1; return [kind, require(1)] }`:                 "undefined,2",
 	`const z = require("zlib"); return z.inflateSync(z.deflateSync("é".repeat(3)))`:                            "ééé",
 	`const b = Buffer.alloc(4, "ab"); b.writeInt16LE(-2, 2); return [b.toString("hex"), b.indexOf("b")]`:       "6162feff,1",
 

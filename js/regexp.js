@@ -144,11 +144,13 @@ prototype[Symbol.matchAll] = function (text) {
 };
 
 for (const name of ["match", "matchAll", "search"]) {
-  const method = require("original")[`String.${name}`];
-  exports[`String.${name}`] = function (pattern) {
-    const regex = typeof pattern === "string" ? construct(pattern, name === "matchAll" ? "g" : "") : pattern;
-    return method.call(name === "matchAll" ? go.comparable(this) : this, regex);
-  };
+  const method = String.prototype[name];
+  define(String.prototype, {
+    [name](pattern) {
+      const regex = typeof pattern === "string" ? construct(pattern, name === "matchAll" ? "g" : "") : pattern;
+      return method.call(name === "matchAll" ? go.comparable(this) : this, regex);
+    },
+  });
 }
 
 exports["jsmcp:regexp"] = { comparable: go.comparable, literal: cachedCompiler(1 / 0) };
