@@ -83,7 +83,8 @@ type relay struct {
 type lane struct {
 	active   int
 	waiting  []*relayedCall
-	lastSent chan struct{} // closed once the newest call has gone out, or never will
+	lastSent chan struct{}     // closed once the newest call has gone out, or never will
+	spare    chan *relayedCall // to a goroutine that has carried one, as growing a new one's stack is slow
 }
 
 type relayedCall struct {
@@ -168,7 +169,7 @@ func (r *relay) queue(req *request) {
 
 	l := r.lanes[call.server]
 	if l == nil {
-		l = &lane{}
+		l = &lane{spare: make(chan *relayedCall)}
 		r.lanes[call.server] = l
 	}
 	call.turn, l.lastSent = l.lastSent, call.sent
@@ -177,11 +178,23 @@ func (r *relay) queue(req *request) {
 		return
 	}
 	l.active++
-	go func() {
-		for ; call != nil; call = r.nextIn(l) {
-			r.carry(call)
+	select {
+	case l.spare <- call:
+	default:
+		go r.carryAll(l, call)
+	}
+}
+
+func (r *relay) carryAll(l *lane, call *relayedCall) {
+	for call != nil {
+		r.carry(call)
+		if call = r.nextIn(l); call == nil {
+			select {
+			case call = <-l.spare:
+			case <-r.ctx.Done():
+			}
 		}
-	}()
+	}
 }
 
 func (r *relay) nextIn(l *lane) (call *relayedCall) {
