@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -55,7 +56,8 @@ type auditLog struct {
 	mu     sync.Mutex
 	file   *os.File
 	opened fs.FileInfo
-	torn   bool // the last write stopped in the middle of a line
+	looked time.Time // when the path was last seen to lead to file
+	torn   bool      // the last write stopped in the middle of a line
 }
 
 // write returns once the system has the line, so that it outlasts a kill.
@@ -72,8 +74,12 @@ func (a *auditLog) write(c auditConfig, line auditLine) error {
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if err := a.open(c.file); err != nil {
-		return err
+	// In a burst of calls, a look at the path for each would cost as much as the line.
+	if a.file == nil || line.Call == 0 || time.Since(a.looked) > 5*time.Millisecond {
+		if err := a.open(c.file); err != nil {
+			return err
+		}
+		a.looked = time.Now()
 	}
 	if a.torn {
 		text = append([]byte("\n"), text...)
