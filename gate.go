@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -37,6 +39,7 @@ type gate struct {
 	run     *run
 	people  *inquiry
 	audit   *auditLog
+	rules   sync.Map // for each *exposedTool, which a reload replaces, the ruleList that concerns it
 }
 
 // A gatedCall is what a script asks for.
@@ -231,7 +234,12 @@ func (g *gate) resolve(ctx context.Context, call *gatedCall) error {
 	case t.upstream.needsTask:
 		return errors.New("this tool runs only as an MCP task, which jsmcp does not support")
 	}
-	call.to = target{server.subject(t), t.upstream, server.upstream, s.conn, view.config.rules}
+	rules, known := g.rules.Load(t)
+	if !known {
+		rules = slices.DeleteFunc(slices.Clone(view.config.rules), func(r *rule) bool { return !r.concerns(g.scope.preset, server.subject(t)) })
+		g.rules.Store(t, rules)
+	}
+	call.to = target{server.subject(t), t.upstream, server.upstream, s.conn, rules.(ruleList)}
 	return nil
 }
 

@@ -271,6 +271,9 @@ func exactNumber(text string) *big.Rat {
 func onNumber(bound *big.Rat, accepts func(order int) bool) func(json.RawMessage) fit {
 	roundedBound, _ := bound.Float64()
 	return func(value json.RawMessage) fit {
+		if small, err := strconv.ParseInt(string(value), 10, 32); err == nil && float64(small) != roundedBound {
+			return fitIf(accepts(cmp.Compare(float64(small), roundedBound))) // Rounding keeps the order.
+		}
 		number := exactNumber(string(value))
 		if number == nil {
 			return fitDoubt
