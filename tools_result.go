@@ -166,7 +166,7 @@ const executeManual = `Runs JavaScript that calls MCP tools. Prefer one script t
   const [a, b] = await Promise.all([files.read({path: "a.json"}), db.query({sql: "..."})]);
   return {name: JSON.parse(a).name, rows: b.rows.length};
 A call gives the tool's structured result if it has one, else its text as a string (JSON.parse it yourself), else {text, content} when there are images. It throws if the tool fails. Its second argument can be {timeoutMs, raw: true, exact: true}; raw gives the whole MCP result, and exact integers past 2^53 as BigInt.
-No import, require, fetch, files or process. There are timers, URL, Buffer, Intl and the like.
+No import, fetch, files or process. There are timers, URL, Buffer, Intl, crypto and the like; require has only crypto and zlib.
 Only the returned value comes back; return an image block to see it. Variables do not last: jsmcp.state is an object that does, and jsmcp.last is the previous result.
 A script has 30 s unless you set timeoutMs. If it may take over 45 s, set background: true.
 A failure reports the line, the last logs, the calls made and a run id. Fix the script and send it whole with resume, so that no write is repeated.`

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/dlclark/regexp2/v2"
 )
 
 type worker struct {
@@ -30,15 +28,13 @@ func workerMain() int {
 	debug.SetMaxStack(64 * megabyte)
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 4)) // Threads' stacks count against its memory.
 	debug.SetGCPercent(gcPercent)
-	// goja's regex engine would fail at 25,000 repeats of a group. memory_mb is the bound here.
-	regexp2.DefaultOptimizationOptions.MaxBacktrackingStackSize = -1
 	localZoneName() // It takes files to learn. Other zones are in the binary.
 	unconfined := confine()
 	w := newWorker(newLineStream(os.Stdin, os.Stdout, 1<<31-1)) // The parent bounds what it sends.
 	go w.watch()
 	for limit := 0; ; {
 		m := w.parent.receive(nil)
-		if m.method == "confinement" {
+		if m.method == methodConfinement {
 			w.parent.send(response(m.id, object{}, unconfined))
 			w.parent.flush()
 		}

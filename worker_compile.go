@@ -267,7 +267,8 @@ func mayNeedRewrite(source string) bool {
 // mayNeedTranslation leaves to goja the literals that js/regexp.js would not change.
 func mayNeedTranslation(literal *ast.RegExpLiteral) bool {
 	has := func(part string) bool { return strings.Contains(literal.Pattern, part) }
-	return has(`\u`) || has("(?=") || has("(?<=") || strings.ContainsFunc(literal.Pattern, func(r rune) bool { return r > 0xffff })
+	return has(`\u`) || has("(?=") || has("(?<=") || has(")*") || has(")+") || has("){") ||
+		strings.ContainsFunc(literal.Pattern, func(r rune) bool { return r > 0xffff })
 }
 
 // rewriteTree rewrites v from the leaves up. goja has no walker, hence reflection.

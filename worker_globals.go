@@ -22,6 +22,7 @@ import (
 	"net/netip"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -220,6 +221,7 @@ func exportEverydayNatives(vm *goja.Runtime, exports *goja.Object, started time.
 	})
 	export("noModules", func(goja.Value) any { return noModules })
 	export("comparable", comparableTexts(vm))
+	export("linearMatcher", func(pattern goja.Value) any { return linearMatcher(vm, pattern.String()) })
 	exportCodecs(vm, exports)
 	export("usualIPv6", func(text goja.Value) any {
 		if address, _ := netip.ParseAddr(text.String()); address.Is6() && address.Zone() == "" {
@@ -274,6 +276,34 @@ func comparableTexts(vm *goja.Runtime) func(goja.Value) any {
 		recent = slices.Insert(recent[:min(len(recent), mostKept-1)], 0, pair{start, own.Len(), value})
 		return value
 	}
+}
+
+// linearMatcher returns a function from (text, start) to the offsets of a match and its groups. It is nil for a pattern that Go lacks.
+func linearMatcher(vm *goja.Runtime, pattern string) any {
+	compiled, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil
+	}
+	return func(call goja.FunctionCall) goja.Value {
+		var offsets []any
+		for _, offset := range compiled.FindReaderSubmatchIndex(&unitReader{call.Argument(0).(goja.String), int(call.Argument(1).ToInteger())}) {
+			offsets = append(offsets, offset)
+		}
+		return vm.NewArray(offsets...)
+	}
+}
+
+// A unitReader gives each UTF-16 unit as one rune of size 1, so that offsets are JavaScript's.
+type unitReader struct {
+	text goja.String
+	next int
+}
+
+func (r *unitReader) ReadRune() (rune, int, error) {
+	if r.next++; r.next > r.text.Length() {
+		return 0, 0, io.EOF
+	}
+	return rune(r.text.CharAt(r.next - 1)), 1, nil
 }
 
 var hashes = map[string]func() hash.Hash{

@@ -330,6 +330,15 @@ func TestRegexesOverLongText(t *testing.T) {
 	t.Parallel()
 	w := newTestWorker(t)
 	w.wantValue(`return /"(?:[^"\\]|\\.)*"/.exec(JSON.stringify("a\n".repeat(1e5)))[0].length`, "300002")
+	for code, want := range map[string]string{
+		`[...(quoted + ' "b" ' + quoted).matchAll(/"(?<in>(?:[^"\\]|\\.)*)"/g)].map(m => [m.index, m.groups.in.length])`:  `[[0,150000],[150003,1],[150007,150000]]`,
+		`("x" + quoted + "y").replace(new RegExp('"(\\\\.|[^"])*"', "g"), (m, last) => m.length + last)`:                  `"x150002\\ny"`,
+		`["", "Q"].map(end => /^(?:[a-z]{4})*$/i.test("QUJD".repeat(6e4) + end))`:                                         `[true,false]`,
+		`/^(\d+(\.\d+)?,)*$/.exec("1.5,".repeat(6e4) + "2,").slice(1)`:                                                    `["2,",null]`,
+		`[/(?:(?!end).)*/, /(?:zy|x)*(a*)?/].map(r => { try { r.test("zyx".repeat(6e4)) } catch (e) { return e.name } })`: `["RangeError","RangeError"]`,
+	} {
+		w.wantValue(`const quoted = JSON.stringify("é😀\n".repeat(3e4)); return `+code, want)
+	}
 	w.wantValue(`return /[^😀]+/.exec("a".repeat(1e5) + "😀")[0].length`, "100000")
 	// If each match took a pass over the text, these would run for minutes.
 	w.wantValue(`return [...("—" + "a1 b c d e f g h ".repeat(1e5)).matchAll(/\d/gu)].length`, "100000")

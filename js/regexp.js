@@ -64,8 +64,20 @@ function restoreGroups(regex, match) {
   return match;
 }
 
-function execWithAllGroups(text) {
-  return restoreGroups(this, prototype.exec.call(this, text));
+/** @returns {(this: RegExp, text: string) => RegExpExecArray | null} an exec that loses no group, and fails at no long text */
+function mendedExec(source, flags, losesGroups) {
+  let linearExec;
+  return function exec(text) {
+    const { lastIndex } = this;
+    try {
+      const match = prototype.exec.call(this, go.comparable(text));
+      return losesGroups ? restoreGroups(this, match) : match;
+    } catch (error) {
+      if (!(error instanceof RangeError)) throw error;
+      linearExec ??= require("regexp_linear").linearExec(source, flags);
+      return linearExec(Object.assign(this, { lastIndex }), `${text}`);
+    }
+  };
 }
 
 /** @returns {boolean} whether a group may match text that lies before an earlier group's */
@@ -95,10 +107,11 @@ function compile(source, flags) {
   const first = translation === source ? written : new RegExp(translation, flags);
   const shown = source.includes("/") ? source.replace(byUnit.atoms, (atom) => (atom === "/" ? "\\/" : atom === "\n" ? "\\n" : atom)) : written.source;
   const losesGroups = mayReorderGroups(source);
+  const exec = (losesGroups || /\)([*+]|\{\d+,)/.test(translation)) && mendedExec(source, flags, losesGroups);
   return () => {
     const regex = new RegExp(first);
     if (first !== written || source.includes("/")) sources.set(regex, shown);
-    return losesGroups ? define(regex, { exec: execWithAllGroups }) : regex;
+    return exec ? define(regex, { exec }) : regex;
   };
 }
 
@@ -139,8 +152,10 @@ define(prototype, {
 
 const ownMatchAll = prototype[Symbol.matchAll];
 prototype[Symbol.matchAll] = function (text) {
-  const matches = ownMatchAll.call(this, text);
-  return this.exec === execWithAllGroups ? matches.map((match) => restoreGroups(this, match)) : matches;
+  if (!Object.hasOwn(this, "exec")) return ownMatchAll.call(this, text);
+  // goja's own makes a copy, which would lose the mended exec.
+  const copy = define(Object.assign(new RegExp(this), { lastIndex: this.lastIndex }), { exec: this.exec });
+  return ownMatchAll.call({ flags: this.flags, lastIndex: this.lastIndex, constructor: { [Symbol.species]: function () { return copy; } } }, text);
 };
 
 for (const name of ["match", "matchAll", "search"]) {
@@ -153,4 +168,10 @@ for (const name of ["match", "matchAll", "search"]) {
   });
 }
 
+exports.translate = translate;
+/** @returns {RegExp} what splits a pattern into atoms, and into what `first` matches */
+exports.atomsOf = (flags, first) => {
+  const { atoms } = flags.includes("u") ? byCodePoint : byUnit;
+  return new RegExp(`${first}|${atoms.source}`, atoms.flags);
+};
 exports["jsmcp:regexp"] = { comparable: go.comparable, literal: cachedCompiler(1 / 0) };
