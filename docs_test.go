@@ -174,6 +174,12 @@ func (s source) uses() map[string]map[string]string {
 	return uses
 }
 
+func TestOnlyThreeModulesAreUsed(t *testing.T) {
+	t.Parallel()
+	wantEqual(t, "the direct requirements", regexp.MustCompile(`(?m)^\t(\S+) \S+$`).FindAllString(regexp.MustCompile(` v\S+`).ReplaceAllString(readText(t, "go.mod"), " v"), -1),
+		[]string{"\tgithub.com/coder/websocket v", "\tgithub.com/dop251/goja v", "\tgo.yaml.in/yaml/v3 v"})
+}
+
 func TestTheOrderOfFiles(t *testing.T) {
 	t.Parallel()
 	for _, system := range []string{"linux", "darwin", "windows"} {

@@ -181,22 +181,10 @@ func (c *crashReport) mentions(phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(string(c.text), phrase) })
 }
 
-// startWorker gives the worker no config and no secret: of the environment,
-// only the time zone and what Windows needs to start a process.
-func startWorker(l limits) (*workerProcess, error) {
-	path, err := ownExecutable()
-	if err != nil {
-		return nil, err
-	}
-	p := program{path: path, argv: []string{"jsmcp", workerCommand}}
-	for _, name := range []string{"TZ", "SYSTEMROOT"} {
-		if value, ok := os.LookupEnv(name); ok {
-			p.env = append(p.env, name+"="+value)
-		}
-	}
+func startWorker(l limits) (_ *workerProcess, err error) {
 	report := &crashReport{}
 	w := &workerProcess{limits: l}
-	if w.child, err = startChild(p, report); err != nil {
+	if w.child, err = startSelf(workerCommand, report); err != nil {
 		return nil, fmt.Errorf("could not start a worker for the script: %w", err)
 	}
 	w.peer = newPeer(w.handle)

@@ -38,6 +38,9 @@ var commands = []command{
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == workerCommand {
 		os.Exit(workerMain())
+	} else if len(os.Args) == 2 && os.Args[1] == regexCommand {
+		regexMain()
+		return
 	}
 	// A host that goes away must not end us before our servers are stopped.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

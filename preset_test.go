@@ -292,3 +292,5 @@ func TestHostFileThatListsJsmcpItself(t *testing.T) {
 		return strings.Count(said, "Failed to start") == 2 && strings.Contains(said, "${input:key}")
 	})
 }
+
+func init() { roles[regexCommand] = func([]string) { regexMain() } }

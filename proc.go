@@ -79,6 +79,22 @@ func startChild(p program, stderr io.Writer) (*child, error) {
 	return c, nil
 }
 
+// startSelf runs a hidden command of this binary, with no config and no secret:
+// of the environment, only the time zone and what Windows needs to start a process.
+func startSelf(command string, stderr io.Writer) (*child, error) {
+	path, err := ownExecutable()
+	if err != nil {
+		return nil, err
+	}
+	p := program{path: path, argv: []string{"jsmcp", command}}
+	for _, name := range []string{"TZ", "SYSTEMROOT"} {
+		if value, ok := os.LookupEnv(name); ok {
+			p.env = append(p.env, name+"="+value)
+		}
+	}
+	return startChild(p, stderr)
+}
+
 // stop closes stdin, then asks the whole tree to end, then kills it, allowing
 // grace after each of the first two.
 func (c *child) stop(grace time.Duration) {
