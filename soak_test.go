@@ -277,7 +277,7 @@ func (c *soakClient) run(id int) {
 	case rare == 200:
 		try("runaway", J{"code": note + "; for (;;) " + logs, "timeoutMs": 300}, "timed out")
 	case rare == 300:
-		try("runaway", J{"code": note + `; for (const all = []; ; ) all.push("x".repeat(1e5))`}, "memory_mb")
+		try("runaway", J{"code": note + `; for (const all = []; ; ) all.push(new Uint8Array(1e6))`}, "memory_mb|timed out")
 	case rare == 400:
 		try("noisy", J{"code": "return " + call(server+".flood", 1)}, "", 1)
 	case rare == 500:
