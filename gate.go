@@ -39,7 +39,13 @@ type gate struct {
 	run     *run
 	people  *inquiry
 	audit   *auditLog
-	rules   sync.Map // for each *exposedTool, which a reload replaces, the ruleList that concerns it
+	checks  sync.Map // *toolChecks by *exposedTool, which a reload or a new list replaces
+}
+
+// toolChecks are worked out at a script's first call of a tool.
+type toolChecks struct {
+	rules     ruleList // those that concern it
+	arguments argumentSchema
 }
 
 // A gatedCall is what a script asks for.
@@ -69,7 +75,7 @@ type target struct {
 	tool     *tool
 	upstream *upstream
 	conn     *connection
-	rules    ruleList
+	*toolChecks
 }
 
 // What the audit says was decided.
@@ -234,12 +240,13 @@ func (g *gate) resolve(ctx context.Context, call *gatedCall) error {
 	case t.upstream.needsTask:
 		return errors.New("this tool runs only as an MCP task, which jsmcp does not support")
 	}
-	rules, known := g.rules.Load(t)
+	checks, known := g.checks.Load(t)
 	if !known {
-		rules = slices.DeleteFunc(slices.Clone(view.config.rules), func(r *rule) bool { return !r.concerns(g.scope.preset, server.subject(t)) })
-		g.rules.Store(t, rules)
+		rules := slices.DeleteFunc(slices.Clone(view.config.rules), func(r *rule) bool { return !r.concerns(g.scope.preset, server.subject(t)) })
+		checks = &toolChecks{rules, readArgumentSchema(t.upstream.inputSchema)}
+		g.checks.Store(t, checks)
 	}
-	call.to = target{server.subject(t), t.upstream, server.upstream, s.conn, rules.(ruleList)}
+	call.to = target{server.subject(t), t.upstream, server.upstream, s.conn, checks.(*toolChecks)}
 	return nil
 }
 
@@ -253,7 +260,7 @@ func checkArguments(call *gatedCall) (callPrint, error) {
 		return callPrint{}, fmt.Errorf(`%s was not sent: write its uri without "." or ".." steps, control characters or outer spaces`, call.name())
 	}
 	print, err := printOf(call.to.subject, call.args)
-	if err = cmp.Or(err, findNearMiss(call.args, asObject(call.to.tool.inputSchema), 0)); err != nil {
+	if err = cmp.Or(err, call.to.arguments.findNearMiss(call.args, 0)); err != nil {
 		return print, fmt.Errorf("%s was not sent: %w", call.name(), err)
 	}
 	return print, nil
@@ -265,35 +272,47 @@ func isResolvedURI(uri string) bool {
 	return !strings.Contains(plain, "/../") && !strings.Contains(plain, "/./") && !strings.ContainsFunc(uri, unicode.IsControl) && uri == strings.TrimSpace(uri)
 }
 
+// An argumentSchema is one level of a tool's input schema.
+type argumentSchema struct {
+	items       json.RawMessage
+	properties  object
+	takesOthers bool
+}
+
+func readArgumentSchema(text json.RawMessage) argumentSchema {
+	schema := asObject(text)
+	takesOthers := schema.isTrue("additionalProperties") || schema.child("additionalProperties") != nil || schema.get("patternProperties") != nil
+	return argumentSchema{schema.get("items"), schema.child("properties"), takesOthers}
+}
+
 // findNearMiss looks for dry_run where the schema has dryRun, which most servers would drop in silence.
-func findNearMiss(value json.RawMessage, schema object, depth int) error {
+func (schema argumentSchema) findNearMiss(value json.RawMessage, depth int) error {
 	const deepest = 4
-	if items := schema.child("items"); items != nil && depth < deepest {
+	if schema.items != nil && depth < deepest {
+		items := readArgumentSchema(schema.items)
 		for item := range elements(value) {
-			if err := findNearMiss(item, items, depth+1); err != nil {
+			if err := items.findNearMiss(item, depth+1); err != nil {
 				return err
 			}
 		}
 	}
-	properties := schema.child("properties")
-	if len(properties) == 0 || depth > deepest {
+	if len(schema.properties) == 0 || depth > deepest {
 		return nil
 	}
-	takesOthers := schema.isTrue("additionalProperties") || schema.child("additionalProperties") != nil || schema.get("patternProperties") != nil
 	given := asObject(value)
 	for _, arg := range given {
-		if known := properties.get(arg.key); known != nil {
+		if known := schema.properties.get(arg.key); known != nil {
 			if kind := kindOf(arg.value); kind != '{' && kind != '[' {
 				continue
 			}
-			if err := findNearMiss(arg.value, asObject(known), depth+1); err != nil {
+			if err := readArgumentSchema(known).findNearMiss(arg.value, depth+1); err != nil {
 				return err
 			}
 			continue
 		}
 		folded := foldName(arg.key)
-		for _, property := range properties {
-			if !takesOthers && foldName(property.key) == folded && given.get(property.key) == nil {
+		for _, property := range schema.properties {
+			if !schema.takesOthers && foldName(property.key) == folded && given.get(property.key) == nil {
 				return fmt.Errorf("it has no argument %q; write %q", shorten(arg.key, 100), property.key)
 			}
 		}

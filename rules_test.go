@@ -103,7 +103,7 @@ func readerOf(t testing.TB, where string) func(args string) reading {
 	return func(args string) reading {
 		var fits []bool
 		for _, rules := range lists {
-			if _, err := checkArguments(&gatedCall{args: []byte(args), to: target{tool: &tool{}}}); err != nil {
+			if _, err := checkArguments(&gatedCall{args: []byte(args), to: target{tool: &tool{}, toolChecks: &toolChecks{}}}); err != nil {
 				return fitsRefused
 			}
 			by, err := rules.decide("work", subject{}, []byte(args), nil)
