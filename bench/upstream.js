@@ -43,6 +43,8 @@ function describe(name, i) {
 
 const filler = Array.from({ length: Number(process.argv[2] ?? 0) }, (_, i) => `${verbs[i % 10]}_${nouns[Math.floor(i / 10) % 10]}_${i}`);
 const tools = ["echo", "records", ...filler].map(describe);
+Object.assign(tools[0].inputSchema.properties, { i: { type: "number" }, flood: { type: "boolean" } });
+Object.assign(tools[1].inputSchema.properties, { count: { type: "number" }, structured: { type: "boolean" } });
 
 /** @type {import("node:child_process").ChildProcess | undefined} */
 let flooder;
