@@ -106,7 +106,10 @@ func soakConfig(h *home, round int, withFlicker bool) J {
 	}}
 }
 
-const deniedStep = 9
+const (
+	deniedStep  = 9
+	largeResult = "state from a large result"
+)
 
 type soak struct {
 	*testDaemon
@@ -119,7 +122,8 @@ type soak struct {
 	counts   map[string]int // of outcomes and faults
 	needed   []mark         // the calls that an answer has said were made
 	approved map[int]bool   // by script
-	records  map[string]bool
+	failures int            // each may leave a record
+	pages    int            // the failures whose record may hold a megabyte
 }
 
 func (s *soak) locked(work func()) {
@@ -223,7 +227,6 @@ func (c *soakClient) execute(args J) (reply toolReply, run string) {
 		var status struct{ Job, Status, Run string }
 		reply = c.send("execute_code", args)
 		if json.Unmarshal(reply.Structured, &status); status.Job == "" {
-			c.locked(func() { c.records[strings.Split(status.Run, "-")[0]] = true })
 			return reply, status.Run
 		}
 		args = J{"job": status.Job, "cancel": status.Status == "waiting"}
@@ -239,6 +242,13 @@ var (
 func (c *soakClient) judge(kind string, id int, reply toolReply, meant string, steps ...int) {
 	for _, named := range loggedScript.FindAllSubmatch(reply.Structured, -1) {
 		wantEqual(c.t, "the script in a failure's logs", string(named[1]), fmt.Sprint(id))
+	}
+	if reply.IsError {
+		c.locked(func() {
+			if c.failures++; kind == largeResult {
+				c.pages++
+			}
+		})
 	}
 	var failure struct{ Error string }
 	json.Unmarshal(reply.Structured, &failure)
@@ -281,7 +291,7 @@ func (c *soakClient) run(id int) {
 	case rare == 400:
 		try("noisy", J{"code": "return " + call(server+".flood", 1)}, "", 1)
 	case rare == 500:
-		try("state from a large result", J{"code": "const {id} = " + call(server+".page", 1) + "; return jsmcp.state = {id}"}, "", 1)
+		try(largeResult, J{"code": "const {id} = " + call(server+".page", 1) + "; return jsmcp.state = {id}"}, "", 1)
 	case rare >= 600 && rare < 620: // a burst, after which it goes idle
 		try("lazy", J{"code": "return " + call("lazy.note", 1)}, "", 1)
 	case rare%250 == 7:
@@ -416,8 +426,10 @@ func (s *soak) rest() (f footprint) {
 	waiting := regexp.MustCompile(`"job":"(\w+)"`).FindStringSubmatch(ask(J{"code": "await plain.pay({})"}))
 	ask(J{"job": waiting[1], "cancel": true})
 	eventually(s.t, "the daemon is at rest", func() bool {
-		ask(J{"code": "for (const server of [plain, changing, flicker]) await server.note()"})
-		time.Sleep(3 * time.Second)
+		for range 2 { // What Go has pooled goes at the second collection.
+			ask(J{"code": "for (const server of [plain, changing, flicker]) await server.note()"})
+			time.Sleep(2 * time.Second)
+		}
 		const threeServersAndAWorker = 4
 		f = s.footprint()
 		return f.children == threeServersAndAWorker
@@ -441,7 +453,7 @@ func startSoak(t *testing.T) *soak {
 	h := newHome(t)
 	h.write(".config/jsmcp/config.json", soakConfig(h, 0, true))
 	tracing := withVariable(h, "GODEBUG=gctrace=1")
-	s := &soak{testDaemon: tracing.serve(), cable: newCable(t), counts: map[string]int{}, approved: map[int]bool{}, records: map[string]bool{}}
+	s := &soak{testDaemon: tracing.serve(), cable: newCable(t), counts: map[string]int{}, approved: map[int]bool{}}
 	s.home = h
 	s.cable.plug(s.testDaemon)
 	return s
@@ -459,12 +471,12 @@ func TestSoak(t *testing.T) {
 	for _, scripts := range []int{*soakScripts / 10, *soakScripts / 2, *soakScripts} {
 		s.runUntil(scripts)
 		after := s.rest()
-		t.Logf("after %d scripts and %v, with %d runs to resume: %+v", scripts, time.Since(began).Round(time.Second), len(s.records), after)
+		t.Logf("after %d scripts and %v, with %d failures, %d of them large: %+v", scripts, time.Since(began).Round(time.Second), s.failures, s.pages, after)
 		wantEqual(t, "the number of descriptors", after.descriptors, fresh.descriptors)
 		// Only the records of failed runs and of jobs may stay, each within its bound.
 		const mostRecords, recordSize, slackMB = 10_000, 1500, 3
-		if allowed := fresh.liveHeapMB + slackMB + min(len(s.records), mostRecords)*recordSize/megabyte; after.liveHeapMB > allowed {
-			t.Errorf("the live heap is above %d MB", allowed)
+		if allowed := fresh.liveHeapMB + slackMB + s.pages + min(s.failures, mostRecords)*recordSize/megabyte; after.liveHeapMB > allowed {
+			defer t.Errorf("after %d scripts, the live heap is above %d MB", scripts, allowed)
 		}
 	}
 	t.Log(toJSON(s.counts))
