@@ -486,6 +486,7 @@ func TestResourcesAndPromptsAreTools(t *testing.T) {
 			await bank.list_prompts(), await bank.get_prompt({n: 1})]`), `{"value":[["a","get_prompt","list_prompts","list_resources","read_resource"], false,
 			{"resources":[{"uri":"a:1"},{"uri":"a:2"}],"resourceTemplates":[]}, {"contents":[{"uri":"a:1","blob":"AAEC"}]}, {"prompts":[{"name":"greet"}]}, {"n":1}]}`)
 		wantContains(t, host.failure(`await bank.read_resource({uri: "private:key"})`), "denied")
+		wantContains(t, host.failure(`await bank.read_resource({uri: "a:/open/%2E./private"})`), "was not sent")
 		h.wantCalls("bank", "resource a:1", `list_get_prompt {"n":1}`)
 		wantContains(t, h.run("check").stdout, "off offers resources", "off offers prompts")
 		h.write("bank.tools", []J{})
