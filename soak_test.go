@@ -425,14 +425,15 @@ func (s *soak) rest() (f footprint) {
 	}
 	waiting := regexp.MustCompile(`"job":"(\w+)"`).FindStringSubmatch(ask(J{"code": "await plain.pay({})"}))
 	ask(J{"job": waiting[1], "cancel": true})
+	calm := 0
 	eventually(s.t, "the daemon is at rest", func() bool {
-		for range 2 { // What Go has pooled goes at the second collection.
-			ask(J{"code": "for (const server of [plain, changing, flicker]) await server.note()"})
-			time.Sleep(2 * time.Second)
-		}
+		ask(J{"code": "for (const server of [plain, changing, flicker]) await server.note()"})
+		time.Sleep(2 * time.Second)
 		const threeServersAndAWorker = 4
-		f = s.footprint()
-		return f.children == threeServersAndAWorker
+		if f, calm = s.footprint(), calm+1; f.children != threeServersAndAWorker {
+			calm = 0
+		}
+		return calm == 3 // Two more collections take what the last workers left, and what Go has pooled.
 	})
 	return f
 }
