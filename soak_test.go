@@ -52,7 +52,9 @@ func serveLedger(args []string) {
 		ledger.Encode(ledgerEntry{Server: name, Overlaps: true})
 	}
 	os.WriteFile(filepath.Join(folder, name+".pid"), []byte(strconv.Itoa(os.Getpid())), 0o600)
-	defer time.Sleep(100 * time.Millisecond) // A successor that did not wait would find it.
+	if name == "flicker" {
+		defer time.Sleep(600 * time.Millisecond) // A successor that did not wait would find it.
+	}
 
 	for in := json.NewDecoder(bufio.NewReader(os.Stdin)); ; {
 		var m struct {
