@@ -117,7 +117,11 @@ func (c *child) obituary() *os.ProcessState {
 	if !closedWithin(c.exited, 500*time.Millisecond) {
 		return nil
 	}
-	closedWithin(c.stderrRead, 200*time.Millisecond) // A descendant may hold it open.
+	for range 10 { // A descendant may hold it open, so only a backlog extends the wait.
+		if behind := unreadInput(c.stderr, "") > 0; closedWithin(c.stderrRead, 200*time.Millisecond) || !behind {
+			break
+		}
+	}
 	return c.status
 }
 
