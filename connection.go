@@ -29,6 +29,7 @@ type connection struct {
 	meta          json.RawMessage // of modern requests; set by establish
 	first         listRead        // set by establish
 	probeAnswered atomic.Bool
+	rested        atomic.Bool                     // it was closed for being idle
 	rootsRead     chan struct{}                   // wakes whoever waits for the server to ask for its roots
 	doubt         atomic.Pointer[<-chan struct{}] // closed once a ping that followed a timeout is answered
 

@@ -375,6 +375,7 @@ func (u *upstream) runOnce(ctx context.Context, d *dialer) (stderr string, _ err
 		select {
 		case <-u.drowsy:
 			if u.rest() {
+				c.rested.Store(true)
 				c.close() // Before the next start, as it may hold a port or a lock.
 				return "", nil
 			}
@@ -550,7 +551,7 @@ type stillStarting struct{ error }
 // failure says why the server cannot be used now, with its stderr, or is nil.
 func (u *upstream) failure(s *upstreamState) (stderr string, err error) {
 	switch {
-	case s.phase == phaseReady && s.conn.usable.Err() != nil:
+	case s.phase == phaseReady && s.conn.usable.Err() != nil && !s.conn.rested.Load(): // It may have gone idle since s.
 		return s.conn.stderr(), u.lostConnection(s.conn)
 	case s.phase != phaseStarting || s.err != nil:
 		return s.stderr, s.err

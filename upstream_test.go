@@ -60,7 +60,11 @@ func TestFloodsFromAServer(t *testing.T) {
 	wantJSON(t, host.value(`return chatty.big({size: 1})`), `{"value":"x"}`)
 
 	var list serverList
-	json.Unmarshal(host.call("list_servers", J{}).Structured, &list)
+	eventually(t, "the other has died", func() bool {
+		list = serverList{}
+		json.Unmarshal(host.call("list_servers", J{}).Structured, &list)
+		return strings.HasSuffix(list.Servers[1].Error.Stderr, "no licence")
+	})
 	stderr := list.Servers[1].Error.Stderr
 	wantEqual(t, "the length of stderr", len(stderr), 32<<10)
 	wantContains(t, stderr, "the token is ***\nno licence")
@@ -422,6 +426,19 @@ func TestAnEmptyCacheIsFilledAFewAtATime(t *testing.T) {
 	wantLacks(t, host.call("list_servers", J{}).text(), "error")
 	h.awaitRunning("slow", 0)
 	wantEqual(t, "the number of caches", len(h.cacheFiles()), 13)
+}
+
+func TestAServerThatGoesIdleDuringAListingIsNotShownAsLost(t *testing.T) {
+	t.Parallel()
+	h := homeWith(t, J{"servers": J{"quick": bank("quick", nil), "slow": bank("slow", nil)}, "jsmcp": J{"lazy": true}})
+	quick, slow := h.write("quick.held", ""), h.write("slow.held", "")
+	host := h.connect()
+	_, answer := host.begin("tools/call", J{"name": "list_servers"})
+	h.awaitRunning("quick", 1)
+	os.Remove(quick)
+	h.awaitRunning("quick", 0)
+	os.Remove(slow)
+	wantContains(t, toolReplyOf(t, host.await(answer)).text(), `{"name":"quick","ok":true,"idle":true}`)
 }
 
 func TestAnIdleStopCutsNoCallAndNoQuestion(t *testing.T) {

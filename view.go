@@ -115,7 +115,7 @@ type serverError struct {
 }
 
 func (v *serverView) statusIn(s *upstreamState) serverStatus {
-	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true, Idle: s.phase == phaseIdle}
+	status := serverStatus{Name: v.config.name, Description: v.config.description, OK: true, Idle: s.phase == phaseIdle || s.phase == phaseReady && s.conn.rested.Load()}
 	if stderr, err := v.upstream.failure(s); err != nil {
 		_, starting := errors.AsType[stillStarting](err)
 		status.OK, status.Error = false, &serverError{err.Error(), stderr, starting}
