@@ -568,7 +568,12 @@ func (r *configReader) readOAuth(n *node) {
 		return
 	}
 	fields := r.section(n)
-	if r.boolean(fields.take("enabled"), true) { // Gemini's switch
+	enabled := true // Gemini's switch. In another shape it only warns, as an unknown key does.
+	if fault := r.forgive(func() { enabled = r.boolean(fields.take("enabled"), true) }); fault != "" {
+		r.warnf(n.line, "OAuth stays on: %s", fault)
+		enabled = true
+	}
+	if enabled {
 		r.launch.oauth = oauth
 	}
 	oauth.clientID = r.text(fields.take("clientId"))

@@ -701,3 +701,12 @@ func FuzzConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestAnOddOAuthSwitchOnlyWarns(t *testing.T) {
+	t.Parallel()
+	c, err := parseConfig("config.json", `{"servers": {"a": {"url": "https://h/mcp", "oauth": {"enabled": ["*"]}}}}`, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, "whether OAuth is on, with one warning", c.servers[0].launch.oauth != nil && len(c.warnings) == 1, true)
+}
