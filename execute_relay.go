@@ -116,7 +116,9 @@ func (r *relay) handle(req *request) {
 	case methodCall:
 		r.queue(req)
 	case methodCatalog:
-		go func() { req.reply(r.gate.catalog(r.ctx, req.params.text("server"), req.params.isTrue("live"))) }()
+		go func() {
+			req.reply(objectOf(r.gate.catalog(r.ctx, req.params.text("server"), req.params.isTrue("live"))), nil)
+		}()
 	case methodStored:
 		go func() { req.reply(r.storedValue(req.params.text("name"))) }()
 	default:

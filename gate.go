@@ -193,20 +193,21 @@ func (g *gate) awaitLive(ctx context.Context, call *gatedCall, u *upstream) (*up
 }
 
 // catalog names the tools that a script may call on one server. Unless live is set, an idle one stays so.
-func (g *gate) catalog(ctx context.Context, name string, live bool) (object, error) {
+func (g *gate) catalog(ctx context.Context, name string, live bool) scriptCatalog {
 	use := &gatedCall{}
 	defer use.release()
 	_, server, s, err := g.reach(name, func(u *upstream) (*upstreamState, error) {
-		switch s := u.ownFor(g.session).state.Load(); {
+		own := u.ownFor(g.session)
+		switch s := own.state.Load(); {
 		case live || s.phase == phaseStarting && u.turns == nil:
 			return g.awaitLive(ctx, use, u)
 		case s.phase == phaseDown && s.list != nil: // It keeps its last tools. Calling one restarts it.
 			return s, nil
 		}
-		return u.ownFor(g.session).await(ctx, needScript), nil
+		return own.await(ctx, needScript), nil
 	})
 	if err != nil {
-		return objectOf(scriptCatalog{Tools: []string{}, Down: err.Error()}), nil
+		return scriptCatalog{Tools: []string{}, Down: err.Error()}
 	}
 	seen, number := server.catalog(s.list)
 	answer := scriptCatalog{Number: number, Tools: []string{}, Aliases: map[string]string{}, Idle: s.phase == phaseIdle}
@@ -219,7 +220,7 @@ func (g *gate) catalog(ctx context.Context, name string, live bool) (object, err
 	if _, err := server.upstream.failure(s); err != nil && s.list == nil {
 		answer.Down = err.Error()
 	}
-	return objectOf(answer), nil
+	return answer
 }
 
 // resolve finds the tool in the live list of the connection that would take the call.
@@ -419,10 +420,7 @@ func maskFailure(result object, secrets *masker) object {
 // dryRun returns the rule that would decide a call, and why it would not go out. It sends nothing.
 func (g *gate) dryRun(ctx context.Context, call *gatedCall) (*rule, error) {
 	defer call.release()
-	var known scriptCatalog
-	answer, _ := g.catalog(ctx, call.server, true)
-	answer.decode(&known)
-	call.tool = cmp.Or(known.Aliases[call.tool], call.tool)
+	call.tool = cmp.Or(g.catalog(ctx, call.server, true).Aliases[call.tool], call.tool)
 	if err := g.resolve(ctx, call); err != nil {
 		return nil, err
 	}
