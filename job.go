@@ -225,8 +225,7 @@ func (all *jobs) put(v visit, j *job, q *question, wait time.Duration) object {
 				v.session.leaveNotice(v.scope.preset, j.lostReply)
 			}
 		})
-		request := object{{"method", quote(methodElicit)}, {"params", q.form.with("mode", quote("form")).json()}}
-		return object{{"resultType", quote("input_required")}, {"inputRequests", object{{questionKey, request.json()}}.json()}, {"requestState", quote(state)}}
+		return inputRequired(questionKey, methodElicit, q.form.with("mode", quote("form"))).with("requestState", quote(state))
 	case byForm && v.sendForm != nil:
 		ctx, cancel := context.WithCancel(q.ctx)
 		defer cancel()

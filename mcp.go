@@ -149,6 +149,12 @@ func offeredTools(resources, prompts bool) (tools []*tool) {
 	return tools
 }
 
+// inputRequired is the result by which a modern host is asked one thing, under this key.
+func inputRequired(key, method string, params object) object {
+	request := object{{"method", quote(method)}, {"params", params.json()}}
+	return object{{"resultType", quote("input_required")}, {"inputRequests", object{{key, request.json()}}.json()}}
+}
+
 // rootsOf is the answer to roots/list.
 func rootsOf(folders []string) object {
 	var roots []json.RawMessage

@@ -311,8 +311,7 @@ func (h *host) askForRoots(r *request, modern bool) (question object) {
 		defer cancel()
 		answer, _ = r.peer.callVia(brief, r.back, methodListRoots, object{})
 	} else if r.params.get("inputResponses") == nil {
-		request := object{{"method", quote(methodListRoots)}, {"params", object{}.json()}}
-		return object{{"resultType", quote("input_required")}, {"inputRequests", object{{"roots", request.json()}}.json()}}
+		return inputRequired("roots", methodListRoots, object{})
 	}
 	if roots := answer.get("roots"); kindOf(roots) == '[' && len(roots) < megabyte {
 		h.hub.visit(r.ctx, h.scope, nil).session.roots.Store(&object{{"roots", encode(roots)}})
