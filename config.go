@@ -58,8 +58,12 @@ func (c *config) server(name string) (*serverConfig, error) {
 			return server, nil
 		}
 	}
-	known := cmp.Or(shorten(strings.Join(c.serverKeys(), ", "), 1000), "none")
-	return nil, fmt.Errorf("there is no server %q in the config.%s Its servers: %s", shorten(name, 100), didYouMean(name, c.serverKeys()), known)
+	return nil, noSuchServer(name, "the config", c.serverKeys())
+}
+
+func noSuchServer(name, where string, known []string) error {
+	list := cmp.Or(shorten(strings.Join(known, ", "), 1000), "none")
+	return fmt.Errorf("there is no server %q in %s.%s Its servers: %s", shorten(name, 100), where, didYouMean(name, known), list)
 }
 
 func (c *config) serverKeys() (keys []string) {

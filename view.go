@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -42,8 +41,7 @@ func (v *presetView) server(name string) (*serverView, error) {
 			return server, nil
 		}
 	}
-	known := cmp.Or(shorten(strings.Join(v.serverNames(), ", "), 1000), "none")
-	return nil, fmt.Errorf("there is no server %q in the preset %q.%s Its servers: %s", shorten(name, 100), v.name, didYouMean(name, v.serverNames()), known)
+	return nil, noSuchServer(name, fmt.Sprintf("the preset %q", v.name), v.serverNames())
 }
 
 func (v *presetView) serverNames() []string {
